@@ -1,0 +1,4 @@
+//! OpenStack's OVN VPN agent. `docs/architecture.md` explains how the modules fit together.
+
+pub mod model;
+pub mod retry;

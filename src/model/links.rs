@@ -1,0 +1,50 @@
+//! What the tasks that hold the agent's three outside links tell it.
+
+use std::net::IpAddr;
+
+use super::{PortId, RouterId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RpcEvent {
+    /// Calls can be made, and every request that waited in the queues has been passed on.
+    Connected,
+    /// With the cause, which holds no password.
+    Disconnected(String),
+    Updated(Option<RouterId>),
+    Added(Vec<RouterId>),
+    Removed(RouterId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SouthboundEvent {
+    /// With the cause. Nothing is known of the registration until the next event.
+    Disconnected(String),
+    /// Our `Chassis_Private` row is missing, has no `chassis`, or lacks our keys.
+    Unregistered,
+    /// Sent after each connect and each new registration, and when the host name changes.
+    Registered(Registration),
+    /// We caught up from two or more behind `nb_cfg`: the server may have withheld casts.
+    Lapsed,
+    /// How many `nb_cfg` bumps are unanswered, whenever that changes.
+    Lag(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub chassis: String,
+    /// `Chassis.hostname`, by which Neutron knows the agent.
+    pub hostname: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SwitchEvent {
+    /// Sent once the replica is complete, after a `Port` event for all that changed meanwhile.
+    Connected {
+        /// The first of `ovn-encap-ip`.
+        encap_ip: Option<IpAddr>,
+    },
+    /// With the cause.
+    Disconnected(String),
+    /// An interface that may be ours appeared, changed its `ovn-installed` or `ofport`, or went.
+    Port { id: PortId, plugged: bool, bound: bool },
+}

@@ -1,0 +1,100 @@
+//! What Neutron asks for and what the host reports, as types that cannot hold bad data. No I/O.
+
+mod connection;
+mod identity;
+mod ids;
+mod links;
+mod policy;
+mod router;
+mod status;
+mod transit;
+mod tunnel;
+
+#[cfg(test)]
+pub mod examples;
+
+pub use connection::{
+    Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings, Subnets,
+};
+pub use identity::Identity;
+pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId};
+pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
+pub use policy::{
+    AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,
+};
+pub use router::{Labels, Listing, Router, Service};
+pub use status::{Reason, ServiceReport, Status};
+pub use transit::{MacAddress, Port, Transit};
+pub use tunnel::{DaemonEvent, Established, Observed, Order, Tunnel, Wanted};
+
+/// Why a value from the server cannot be used. The text is safe to log: it never holds a key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    /// Quotes and shortens `value`, which may be a tenant's text.
+    pub fn value(what: &str, value: &str) -> Self {
+        let shown: String = value.chars().take(64).collect();
+        Self(format!("{shown:?} is not a valid {what}"))
+    }
+}
+
+/// Makes serde go through `FromStr` and `Display`, so a stored value is checked like a received one.
+macro_rules! serde_as_text {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+/// An enum whose variants are spelled as fixed words, here and on the wire.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($(#[$doc])* $variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::model::Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::model::Invalid::value($what, text)),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        $crate::model::serde_as_text!($name);
+    };
+}
+
+use {serde_as_text, words};

@@ -1,0 +1,97 @@
+//! What the agent asks of an IPsec daemon, and what it hears back.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{ConnectionId, Identity, Invalid, PeerAddress, Reason, Settings};
+
+/// A connection's place in its daemon. One that is not wanted at all loses its SAs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    Run(Tunnel),
+    /// The settings are unusable or incomplete: leave alone whatever already runs.
+    Keep,
+}
+
+/// A connection whose peer has an address.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tunnel {
+    pub settings: Arc<Settings>,
+    pub local: IpAddr,
+    /// Of `local`'s family. A name may resolve differently later, which must not end an SA.
+    pub peer: IpAddr,
+}
+
+impl Tunnel {
+    pub fn local_id(&self) -> Identity {
+        self.settings.local_id.clone().unwrap_or(Identity::Address(self.local))
+    }
+
+    pub fn peer_id(&self) -> Identity {
+        self.settings.peer_id.clone().unwrap_or_else(|| match &self.settings.peer {
+            PeerAddress::Address(address) => Identity::Address(*address),
+            PeerAddress::Name(name) => Identity::Name(name.as_str().to_owned()),
+        })
+    }
+}
+
+/// The agent alone decides when to negotiate; a daemon makes one attempt for each order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Negotiate the subnet pairs that have no SA, without waiting for the outcome.
+    Initiate {
+        /// An earlier attempt failed: end what is left of it first.
+        again: bool,
+        /// The peer refused the subnets together: offer them pair by pair.
+        split: bool,
+    },
+    /// End the connection's SAs and no other's.
+    Close,
+    /// The peer is dead: drop the IKE SA that carries the connection, without waiting for it.
+    Abandon,
+}
+
+/// A connection as its daemon has it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observed {
+    /// At least one child SA is installed.
+    Up(Established),
+    Down,
+    /// The daemon cannot do what the settings ask.
+    Refused(Invalid),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Established {
+    /// Installed child SAs.
+    pub sa_count: usize,
+    /// The negotiated algorithms, in the daemon's words.
+    pub ike_algorithms: String,
+    pub ipsec_algorithms: String,
+    /// False if the algorithms or the mode are not those of the connection's policies.
+    pub follows_policy: bool,
+    pub nat_traversal: bool,
+    /// Through the SAs that are installed now.
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    /// The (local, peer) subnet pairs that no SA covers and a further attempt might.
+    pub missing_pairs: Vec<(IpNet, IpNet)>,
+}
+
+/// What a daemon's watcher notices between passes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DaemonEvent {
+    /// SAs came or went: list them.
+    Changed,
+    /// The daemon ended or stopped answering.
+    Lost,
+    /// A negotiation failed, or with `DeadPeer` an SA did.
+    Failed(ConnectionId, Reason),
+    /// A request on an established IKEv2 SA has had no answer for this long. IKEv2 daemons have no
+    /// DPD timeout for a single connection, so the agent applies it.
+    Unanswered(ConnectionId, Duration),
+    /// One line of the daemon's log.
+    Logged(ConnectionId, String),
+}

@@ -1,0 +1,65 @@
+//! Back-off with a cap on its delay and none on its count.
+
+use std::time::Duration;
+
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
+
+/// Doubles from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
+/// which failed together do not return together.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    delays: ExponentialBackoff,
+    cap: Duration,
+}
+
+impl Backoff {
+    pub fn new(first: Duration, cap: Duration) -> Self {
+        Self::with_spread(first, cap, 0.2)
+    }
+
+    /// Without the random spread, for logic that must repeat exactly.
+    pub fn exact(first: Duration, cap: Duration) -> Self {
+        Self::with_spread(first, cap, 0.0)
+    }
+
+    fn with_spread(first: Duration, cap: Duration, spread: f64) -> Self {
+        let delays = ExponentialBackoffBuilder::new()
+            .with_initial_interval(first.min(cap).div_f64(1.0 + spread))
+            .with_max_interval(cap.div_f64(1.0 + spread))
+            .with_multiplier(2.0)
+            .with_randomization_factor(spread)
+            // The crate's default gives up after 15 minutes.
+            .with_max_elapsed_time(None)
+            .build();
+        Self { delays, cap }
+    }
+
+    pub fn next_delay(&mut self) -> Duration {
+        self.delays.next_backoff().map_or(self.cap, |delay| delay.min(self.cap))
+    }
+
+    pub fn reset(&mut self) {
+        self.delays.reset();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_cap_and_start_over() {
+        let mut backoff = Backoff::exact(Duration::from_secs(1), Duration::from_secs(30));
+        let delays: Vec<_> = (0..7).map(|_| backoff.next_delay().as_secs()).collect();
+        assert_eq!(delays, [1, 2, 4, 8, 16, 30, 30]);
+        backoff.reset();
+        assert_eq!(backoff.next_delay().as_secs(), 1);
+    }
+
+    #[test]
+    fn the_spread_never_passes_the_cap() {
+        let cap = Duration::from_secs(30);
+        let mut backoff = Backoff::new(cap, cap);
+        assert!((0..1000).all(|_| (cap * 6 / 10..=cap).contains(&backoff.next_delay())));
+    }
+}
