@@ -1,4 +1,5 @@
 //! OpenStack's OVN VPN agent. `docs/architecture.md` explains how the modules fit together.
 
 pub mod model;
+pub mod ovsdb;
 pub mod retry;
