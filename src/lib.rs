@@ -3,3 +3,4 @@
 pub mod model;
 pub mod ovsdb;
 pub mod retry;
+pub mod rpc;
