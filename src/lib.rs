@@ -4,3 +4,4 @@ pub mod model;
 pub mod ovsdb;
 pub mod retry;
 pub mod rpc;
+pub mod tls;
