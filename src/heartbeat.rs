@@ -1,0 +1,84 @@
+//! Registers the agent in the Southbound database and answers Neutron's `nb_cfg` bumps.
+//!
+//! It waits on nothing but that database: were it to wait on RPC, a broker outage would make every
+//! agent look dead and fail over every router.
+
+mod pulse;
+
+use std::{convert::Infallible, future::pending};
+
+use tokio::{
+    sync::{mpsc::UnboundedSender, watch},
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    model::SouthboundEvent,
+    ovsdb::{
+        Error, SouthboundSettings,
+        southbound::{Link, News, Southbound},
+    },
+};
+use pulse::{Pulse, SPREAD};
+
+/// Never ends, and logs its own outages. It connects once `chassis` has a name.
+pub async fn run(
+    settings: SouthboundSettings,
+    mut chassis: watch::Receiver<Option<String>>,
+    events: UnboundedSender<SouthboundEvent>,
+) {
+    let tell = move |event| {
+        let _nobody_listens = events.send(event);
+    };
+    let mut name = next_name(&mut chassis, None).await;
+    loop {
+        name = tokio::select! {
+            never = beat_as(&name, &settings, &tell) => match never {},
+            renamed = next_name(&mut chassis, Some(&name)) => renamed,
+        };
+        tell(SouthboundEvent::Unregistered);
+    }
+}
+
+async fn next_name(chassis: &mut watch::Receiver<Option<String>>, old: Option<&str>) -> String {
+    let renamed = chassis.wait_for(|name| name.is_some() && name.as_deref() != old);
+    match renamed.await.ok().and_then(|name| name.clone()) {
+        Some(name) => name,
+        None => pending().await,
+    }
+}
+
+async fn beat_as(
+    chassis: &str,
+    settings: &SouthboundSettings,
+    tell: &impl Fn(SouthboundEvent),
+) -> Infallible {
+    let mut southbound = Southbound::new(settings, chassis);
+    let mut pulse = Pulse::new(chassis);
+    loop {
+        let mut link = southbound.connect(|cause| tell(SouthboundEvent::Disconnected(cause))).await;
+        let Err(error) = serve(&mut link, &mut pulse, tell).await;
+        pulse.disconnected();
+        tell(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
+    }
+}
+
+async fn serve(
+    link: &mut Link,
+    pulse: &mut Pulse,
+    tell: &impl Fn(SouthboundEvent),
+) -> Result<Infallible, Error> {
+    loop {
+        let step = pulse.step(&link.rows(), Instant::now(), SPREAD.mul_f64(fastrand::f64()));
+        step.events.into_iter().for_each(tell);
+        if let Some(write) = step.write {
+            link.write(&write);
+        }
+        tokio::select! {
+            news = link.next() => if let News::Written(applied) = news? {
+                pulse.written(applied);
+            },
+            () = sleep_until(step.wake.unwrap_or_else(Instant::now)), if step.wake.is_some() => {}
+        }
+    }
+}

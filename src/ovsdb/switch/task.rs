@@ -1,0 +1,161 @@
+//! The task that owns the connection to the local database, and tells the agent what changes there.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
+
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use super::{
+    queue::{Queue, Request},
+    view::{SharedView, View},
+};
+use crate::{
+    model::{PortId, SwitchEvent},
+    ovsdb::{
+        dialer::Dialer,
+        error::Error,
+        replica::Replica,
+        session::{Event, Session, Target},
+        settings::SwitchSettings,
+    },
+};
+
+/// What of an interface is worth an event when it changes.
+#[derive(Clone, Copy, PartialEq)]
+struct Announced {
+    row: Uuid,
+    ofport: Option<i64>,
+    id: PortId,
+    plugged: bool,
+    bound: bool,
+}
+
+impl Announced {
+    fn of(view: &View, name: &str) -> Option<Self> {
+        let (port, row) = (view.port(name)?, view.replica.named("Interface", name)?);
+        let (ofport, plugged) = (row.integer("ofport"), port.failed.is_none());
+        Some(Self { row: row.uuid, ofport, id: port.id, plugged, bound: port.bound })
+    }
+}
+
+pub struct Task {
+    view: Arc<SharedView>,
+    chassis: watch::Sender<Option<String>>,
+    inbox: mpsc::UnboundedReceiver<Request>,
+    events: mpsc::UnboundedSender<SwitchEvent>,
+    /// By name. It outlasts an outage, so that only what changed meanwhile is announced.
+    announced: HashMap<String, Announced>,
+    encap_ip: Option<IpAddr>,
+}
+
+impl Task {
+    pub fn new(
+        view: Arc<SharedView>,
+        chassis: watch::Sender<Option<String>>,
+        inbox: mpsc::UnboundedReceiver<Request>,
+        events: mpsc::UnboundedSender<SwitchEvent>,
+    ) -> Self {
+        Self { view, chassis, inbox, events, announced: HashMap::new(), encap_ip: None }
+    }
+
+    pub async fn run(mut self, settings: SwitchSettings) {
+        let SwitchSettings { remotes, tls, timeout, probe_interval, retry_cap, .. } = settings;
+        let interests = self.view.lock().interests();
+        let target = Target { database: "Open_vSwitch", interests, tls, timeout, probe_interval };
+        let mut dialer = Dialer::new("the local Open vSwitch database", remotes, retry_cap, target);
+        loop {
+            let (mut session, replica) =
+                dialer.connect(|cause| self.tell(SwitchEvent::Disconnected(cause))).await;
+            self.adopt(replica);
+            let Err(error) = self.serve(&mut session).await;
+            self.view.lock().connected = false;
+            while self.inbox.try_recv().is_ok() {}
+            self.tell(SwitchEvent::Disconnected(dialer.lost(session, &error)));
+        }
+    }
+
+    fn adopt(&mut self, replica: Replica) {
+        let shared = self.view.clone();
+        let mut view = shared.lock();
+        (view.replica, view.connected) = (replica, true);
+        let names = self.announced.keys().cloned().chain(view.interface_names().map(str::to_owned)).collect();
+        self.announce_ports(&view, names);
+        self.announce_chassis(&view);
+        if self.chassis.borrow().is_none() {
+            warn!("waiting for external_ids:system-id to be set in the Open_vSwitch table");
+        }
+        self.announce_connected(&view);
+    }
+
+    async fn serve(&mut self, session: &mut Session) -> Result<std::convert::Infallible, Error> {
+        let mut queue = Queue::default();
+        loop {
+            tokio::select! {
+                event = session.next() => match event? {
+                    Event::Update(update) => self.update(&update)?,
+                    Event::Transacted(outcome) => queue.settle(&self.view.lock(), outcome.map(drop)),
+                },
+                Some(request) = self.inbox.recv() => {
+                    queue.push(request);
+                    // Tasks that are ready to run may have requests for the same transaction.
+                    tokio::task::yield_now().await;
+                }
+            }
+            while let Ok(request) = self.inbox.try_recv() {
+                queue.push(request);
+            }
+            if let Some(transaction) = queue.advance(&self.view.lock()) {
+                session.transact(transaction);
+            }
+        }
+    }
+
+    fn update(&mut self, update: &serde_json::Value) -> Result<(), Error> {
+        let shared = self.view.clone();
+        let mut view = shared.lock();
+        let changes = view.replica.apply(update)?.into_iter();
+        let names = changes.filter_map(|(table, name)| (table == "Interface").then_some(name)).collect();
+        self.announce_ports(&view, names);
+        self.announce_chassis(&view);
+        if view.encap_ip() != self.encap_ip {
+            self.announce_connected(&view);
+        }
+        Ok(())
+    }
+
+    fn announce_ports(&mut self, view: &View, names: Vec<String>) {
+        // An id may move to another interface, so those that went are told first.
+        let mut present = Vec::new();
+        for name in names {
+            let new = Announced::of(view, &name);
+            let old = match new {
+                Some(new) => self.announced.insert(name, new),
+                None => self.announced.remove(&name),
+            };
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
+                self.tell(SwitchEvent::Port { id: old.id, plugged: false, bound: false });
+            }
+            present.extend(new.filter(|&new| old != Some(new)));
+        }
+        for Announced { id, plugged, bound, .. } in present {
+            self.tell(SwitchEvent::Port { id, plugged, bound });
+        }
+    }
+
+    fn announce_chassis(&self, view: &View) {
+        if let Some(name) = view.system_id().filter(|&name| self.chassis.borrow().as_deref() != Some(name)) {
+            info!("this is chassis {name:?}");
+            self.chassis.send_replace(Some(name.to_owned()));
+        }
+    }
+
+    fn announce_connected(&mut self, view: &View) {
+        self.encap_ip = view.encap_ip();
+        self.tell(SwitchEvent::Connected { encap_ip: self.encap_ip });
+    }
+
+    fn tell(&self, event: SwitchEvent) {
+        let _nobody_listens = self.events.send(event);
+    }
+}
