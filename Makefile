@@ -1,0 +1,48 @@
+# Every target does its own set-up on Debian 12, as root. See docs/testing.md.
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+export NEUTRON ?= /opt/neutron
+export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
+
+.NOTPARALLEL:
+.PHONY: build demo test test-rust test-lab test-slow test-kernel chaos bench lint
+
+build:
+	tests/lab/setup rust
+	cargo build --release --locked
+
+demo: build
+	tests/lab/with-lab python demo.py
+
+test: test-rust test-lab
+
+test-rust:
+	tests/lab/setup rust lab test
+	cargo test --locked
+
+test-lab: build
+	tests/lab/setup lab test
+	LABS=$${LABS:-2} tests/lab/check $(ARGS)
+
+test-slow: build
+	tests/lab/setup lab test debian13
+	LABS=$${LABS:-2} tests/lab/check -m slow $(ARGS)
+
+test-kernel: build
+	tests/lab/setup lab test kernel
+	KERNEL=1 tests/lab/check -m kernel $(ARGS)
+
+chaos: build
+	tests/lab/with-lab python chaos.py $(ARGS)
+
+bench: build
+	tests/lab/with-lab python bench.py $(or $(ARGS),python=python ours=$(AGENT))
+
+lint:
+	tests/lab/setup rust lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	$(NEUTRON)/bin/ruff check
+	$(NEUTRON)/bin/ruff format --check
+	git ls-files -z --cached --others --exclude-standard \
+	    | xargs -0 awk '/^#!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' \
+	    | xargs -d '\n' shellcheck --external-sources

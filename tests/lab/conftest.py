@@ -1,0 +1,165 @@
+"""Fixtures of the scenarios, and their sharing between labs."""
+
+import collections
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from lab import Agent, Site, Tenant, Tunnel, established, service, soon
+
+
+def pytest_runtestloop(session):
+    """Runs only the scenarios that this lab is the first to claim."""
+    claims = os.environ.get("LAB_CLAIMS")
+    if not claims or session.testsfailed or session.config.option.collectonly:
+        return None
+
+    def claimed():
+        for number, item in enumerate(session.items):
+            try:
+                Path(claims, str(number)).mkdir()
+            except FileExistsError:
+                continue
+            yield item
+
+    mine = claimed()
+    item = next(mine, None)
+    while item:
+        following = next(mine, None)
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        item = following
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and hasattr(item, "agent_log"):
+        report.sections.append(("the agent's log", "\n".join(item.agent_log().splitlines()[-40:])))
+    return report
+
+
+@pytest.fixture(scope="session")
+def _site():
+    site = Site().start()
+    yield site
+    site.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def site(_site):
+    yield _site
+    if _site.process.poll() is not None:
+        _site.start()
+    for name in list(_site.connections):
+        _site.forget(name)
+
+
+@pytest.fixture(scope="session")
+def _agent():
+    agent = Agent()
+    yield agent
+    agent.wipe()
+
+
+@pytest.fixture
+def agent(_agent, request):
+    request.node.agent_log = _agent.follow_log()
+    if not _agent.running():
+        _agent.start()
+    yield _agent.wait_alive()
+    assert not _agent.process or _agent.running(), f"the agent ended by itself: {_agent.process.returncode}"
+
+
+@pytest.fixture
+def reconfigure(agent):
+    """Restarts the agent with more configuration, or with another command, for one test."""
+    usual = agent.command
+
+    def restart(config="", command=usual):
+        agent.stop()
+        agent.config, agent.command = config, command
+        agent.start().wait_alive()
+
+    yield restart
+    agent.wipe()
+    agent.config, agent.command = "", usual
+
+
+@pytest.fixture
+def outage(agent):
+    """Stops lab services, and makes sure that they come back."""
+    stopped = []
+
+    class Outage:
+        def begin(self, name):
+            service("stop", name)
+            stopped.append(name)
+
+        def end(self):
+            while stopped:
+                service("start", stopped.pop())
+
+    yield Outage()
+    Outage().end()
+    if agent.running() and agent.command != agent.PYTHON:
+        agent.wait_ready(extra=90)
+
+
+@pytest.fixture(scope="session")
+def _idle_tenants():
+    return collections.defaultdict(list)
+
+
+@pytest.fixture
+def new_tenant(agent, site, _idle_tenants):
+    """Gives tenants on gw1 with no connection. One costs Neutron seconds of CPU, so they are used again."""
+    taken = []
+
+    def take(*cidrs, dual_stack=False):
+        kind = (cidrs or ("10.1.0.0/24",), dual_stack)
+        tenant = _idle_tenants[kind].pop() if _idle_tenants[kind] else Tenant(site, *kind)
+        taken.append((kind, tenant))
+        tenant.move_to(agent)
+        tenant.renew()
+        return tenant
+
+    yield take
+    if site.process.poll() is not None:
+        site.start()
+    for _, tenant in taken:
+        tenant.disconnect()
+    if not agent.running():
+        agent.wipe()
+    # After a lost cast, the agent takes a while to believe that it has no router.
+    soon(lambda: not {tenant.namespace for _, tenant in taken} & agent.namespaces(), "clean-up", extra=60)
+    for kind, tenant in taken:
+        _idle_tenants[kind].append(tenant)
+
+
+@pytest.fixture
+def tenant(new_tenant):
+    return new_tenant()
+
+
+@pytest.fixture
+def vm(tenant):
+    return tenant.add_vm()
+
+
+@pytest.fixture
+def tunnel(tenant, vm):
+    """A connection that is up and carries the VM's traffic."""
+    return established(Tunnel(tenant), vm)
+
+
+@pytest.fixture
+def other(agent):
+    """An agent on the second chassis."""
+    other = Agent("gw2", config=agent.config).start().wait_alive()
+    yield other
+    other.wipe()

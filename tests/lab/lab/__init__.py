@@ -1,0 +1,19 @@
+"""Drives the lab from its control host.
+
+Tenants are made through the Neutron API, the agent is a black box, and the remote site is a real strongSwan.
+"""
+
+from .agent import Agent, kill
+from .hosts import LAB, SITE_ADDRESS, TOOLS, enter, processes, pss_mib, service, sh
+from .neutron import PROJECT, Resource, api, endpoint_group, policy, public_network, sql
+from .site import Site
+from .tenant import Tenant
+from .traffic import Pinger, blocked, counted, lossless, transfer
+from .tunnel import Tunnel, established, spis
+from .waiting import PATIENCE, soon, throughout, until
+
+__all__ = [
+    "LAB", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS", "Agent", "Pinger", "Resource", "Site", "Tenant", "Tunnel",
+    "api", "blocked", "counted", "endpoint_group", "enter", "established", "kill", "lossless", "policy", "processes",
+    "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql", "throughout", "transfer", "until",
+]  # fmt: skip

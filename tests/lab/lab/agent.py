@@ -1,0 +1,156 @@
+"""The agent under test, as a black box."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from .hosts import LAB, enter, processes, serial, sh
+from .neutron import api
+from .waiting import soon, until
+
+IPSEC_DAEMONS = {"charon", "starter", "pluto"}
+
+
+def kill(pids, how=signal.SIGKILL):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, how)
+
+
+class Agent:
+    """One chassis's agent. $AGENT is its command, where "python" stands for the Python agent."""
+
+    PYTHON = f"{os.environ['NEUTRON']}/bin/neutron-ovn-vpn-agent"
+
+    def __init__(self, host="gw1", command=None, config=""):
+        self.host, self.config, self.process = host, config, None
+        command = command or os.environ["AGENT"]
+        self.command = self.PYTHON if command == "python" else command
+        self.state = LAB / host / "state"
+        self.log = LAB / "log" / f"{host}-agent.log"
+
+    def argv(self, *words):
+        return [
+            *shlex.split(self.command),
+            *words,
+            "--config-file",
+            LAB / self.host / "agent.conf",
+            "--config-file",
+            LAB / self.host / "extra.conf",
+        ]
+
+    def ask(self, *words):
+        """Runs one of the agent's subcommands."""
+        return subprocess.run([*enter(self.host), *self.argv(*words)], capture_output=True, text=True, timeout=60)
+
+    def status(self):
+        """What `status --json` says; nothing while the agent does not answer."""
+        return json.loads(self.ask("status", "--json").stdout or "{}")
+
+    def shown(self, tunnel):
+        """The tunnel's entry in `status --json`; nothing if it has none."""
+        connections = (each for router in self.status().get("routers", []) for each in router["connections"])
+        return next((each for each in connections if each["id"] == tunnel.connection.id), {})
+
+    def running(self):
+        return bool(self.process) and self.process.poll() is None
+
+    def follow_log(self):
+        """Returns a function that gives what has been logged since this call."""
+        self.log.touch()
+        start = self.log.stat().st_size
+        return lambda: self.log.read_bytes()[start:].decode(errors="replace")
+
+    def start(self):
+        (LAB / self.host / "extra.conf").write_text(self.config)
+        self.tag = f"LAB_AGENT={self.host}-{os.getpid()}-{next(serial)}"
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [*enter(self.host), self.tag, *self.argv()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        return self
+
+    def own_pids(self):
+        """The agent and its helpers, wherever they were re-parented, less the IPsec daemons."""
+
+        def tagged(pid):
+            try:
+                return self.tag.encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            except OSError:
+                return False
+
+        table = [row for row in processes() if row[2] not in IPSEC_DAEMONS]
+        pids = {pid for pid, *_ in table if pid == self.process.pid or tagged(pid)}
+        while more := {pid for pid, parent, *_ in table if parent in pids} - pids:
+            pids |= more
+        return pids
+
+    def cpu_seconds(self):
+        own = self.own_pids()
+        return sum(ticks for pid, _, _, ticks in processes() if pid in own) / os.sysconf("SC_CLK_TCK")
+
+    def stop(self, how=signal.SIGTERM):
+        if not self.process:
+            return
+        pids = self.own_pids()
+        if how != signal.SIGKILL and self.process.poll() is None:
+            self.process.send_signal(how)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
+        kill(pids)
+        self.process.wait()
+        self.process = None
+
+    def record(self):
+        found = api("GET", f"agents?host={self.host}&binary=neutron-ovn-vpn-agent")["agents"]
+        return found[0] if found else None
+
+    def wait_alive(self):
+        until(lambda: (self.record() or {}).get("alive"), 90, "the agent is alive in Neutron", 0.2)
+        return self
+
+    def wait_ready(self, extra=0):
+        soon(lambda: self.ask("health").returncode == 0, "the agent is ready", extra)
+        return self
+
+    def namespaces(self):
+        return {name for name in sh(self.host, "ip netns").stdout.split() if name.startswith("qvpn-")}
+
+    def daemon_pids(self, namespace="qvpn-*"):
+        script = f'for ns in /run/netns/{namespace}; do ip netns pids "${{ns##*/}}" 2>/dev/null || :; done'
+        inside = set(map(int, sh(self.host, script).stdout.split()))
+        return {pid for pid, _, name, _ in processes() if pid in inside and name in IPSEC_DAEMONS}
+
+    def power_cycle(self):
+        """Leaves the chassis as a reboot would: processes and namespaces go, files and OVS ports stay."""
+        self.stop(signal.SIGKILL)
+        kill(self.daemon_pids())
+        for namespace in self.namespaces():
+            sh(
+                self.host,
+                f"""for port in $(ip -n {namespace} -br link | grep -o '^v[gr][^ ]*' | grep -v @); do
+                    ip -n {namespace} link set $port netns $$
+                done
+                ip netns del {namespace}""",
+            )
+
+    def ports(self):
+        """The OVS ports that agents have plugged in."""
+        names = sh(self.host, "ovs-vsctl list-ports br-int").stdout.split()
+        return [name for name in names if name.startswith(("vg", "vr", "tap"))]
+
+    def wipe(self):
+        """Leaves the chassis as if no agent had ever run on it."""
+        self.power_cycle()
+        for port in self.ports():
+            sh(self.host, f"ovs-vsctl del-port {port}")
+        shutil.rmtree(self.state, ignore_errors=True)

@@ -1,0 +1,108 @@
+"""Makes, counts and blocks packets."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+
+from .hosts import LAB, enter, serial, sh
+from .waiting import PATIENCE, soon
+
+
+class Pinger:
+    """Pings through a tunnel from a VM, twenty times a second, for as long as its `with` block lasts."""
+
+    def __init__(self, tunnel, vm):
+        self.command = [*enter("gw1"), "ip", "netns", "exec", vm, "ping", "-ni0.05", tunnel.remote_hosts[0]]
+        self.output = LAB / "run" / f"ping-{next(serial)}"
+
+    def __enter__(self):
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(self.command, stdout=output, stderr=output)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def answered(self):
+        return set(map(int, re.findall(r"icmp_seq=(\d+) ttl", self.output.read_text())))
+
+    def wait_for_answers(self):
+        before = len(self.answered())
+        soon(lambda: len(self.answered()) > before + 2, "pings are answered")
+
+    def lost(self):
+        """How many pings had no answer. It waits for fresh answers, so that one on its way is not counted."""
+        self.wait_for_answers()
+        answered = self.answered()
+        return max(answered) - len(answered)
+
+
+@contextlib.contextmanager
+def lossless(tunnel, vm):
+    with Pinger(tunnel, vm) as pinger:
+        pinger.wait_for_answers()
+        yield
+        assert pinger.lost() == 0, "pings were lost"
+
+
+@contextlib.contextmanager
+def _site_rule(rule):
+    table = f"inet lab{next(serial)}"
+    chain = "{ type filter hook prerouting priority -400; }"
+    sh("site", f"nft 'add table {table}; add chain {table} in {chain}; add rule {table} in iifname ext {rule}'")
+    try:
+        yield table
+    finally:
+        sh("site", f"nft delete table {table}")
+
+
+def blocked(match):
+    """Has the site drop the packets from the external network that meet an nftables match."""
+    return _site_rule(f"{match} drop")
+
+
+@contextlib.contextmanager
+def counted(match):
+    """Gives a function that counts the packets that the site got from the external network."""
+
+    def packets():
+        rule = json.loads(sh("site", f"nft -j list table {table}").stdout)["nftables"][-1]["rule"]
+        return rule["expr"][-1]["counter"]["packets"]
+
+    with _site_rule(f"{match} counter") as table:
+        yield packets
+
+
+_ECHO = """
+import socket, sys
+role, address, size, patience = sys.argv[1], (sys.argv[2], 5001), 200_000, float(sys.argv[3])
+socket.setdefaulttimeout(patience)
+if role == "listen":
+    server = socket.create_server(address, family=socket.getaddrinfo(*address)[0][0])
+    print(flush=True)
+    channel = server.accept()[0]
+    channel.sendall(channel.makefile("rb").read(size))
+else:
+    channel = socket.create_connection(address, source_address=(sys.argv[4], 0))
+    channel.sendall(bytes(size))
+    assert len(channel.makefile("rb").read(size)) == size
+print(channel.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG))
+"""
+
+
+def transfer(tunnel, vm, from_site=False):
+    """Sends 200 kB each way over TCP, and returns the segment sizes of the two ends."""
+    ends = [[*enter("site")], [*enter("gw1"), "ip", "netns", "exec", vm]]
+    server, client = reversed(ends) if from_site else ends
+    addresses = [tunnel.remote_hosts[0], tunnel.tenant.vm_address(vm)]
+    target, source = reversed(addresses) if from_site else addresses
+
+    def command(end, role):
+        return [*end, sys.executable, "-Sc", _ECHO, role, target, str(PATIENCE), source]
+
+    with subprocess.Popen(command(server, "listen"), stdout=subprocess.PIPE) as listener:
+        listener.stdout.readline()
+        return int(subprocess.check_output(command(client, "connect"))), int(listener.stdout.read())
