@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Agent, Site, Tenant, Tunnel, established, service, soon
+from lab import Agent, Outage, Site, Tenant, Tunnel, established, soon
 
 
 def pytest_runtestloop(session):
@@ -92,22 +92,13 @@ def reconfigure(agent):
 
 @pytest.fixture
 def outage(agent):
-    """Stops lab services, and makes sure that they come back."""
-    stopped = []
-
-    class Outage:
-        def begin(self, name):
-            service("stop", name)
-            stopped.append(name)
-
-        def end(self):
-            while stopped:
-                service("start", stopped.pop())
-
-    yield Outage()
-    Outage().end()
+    outage = Outage()
+    yield outage
+    outage.end()
     if agent.running() and agent.command != agent.PYTHON:
-        agent.wait_ready(extra=90)
+        # A call that the outage swallowed would hold up the next scenario until it timed out.
+        agent.stop()
+        agent.start().wait_ready(extra=90)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ Tenants are made through the Neutron API, the agent is a black box, and the remo
 """
 
 from .agent import Agent, kill
-from .hosts import LAB, SITE_ADDRESS, TOOLS, enter, processes, pss_mib, service, sh
+from .hosts import LAB, SITE_ADDRESS, TOOLS, Outage, enter, name_host, processes, pss_mib, service, sh
 from .neutron import PROJECT, Resource, api, endpoint_group, policy, public_network, sql
 from .site import Site
 from .tenant import Tenant
@@ -13,7 +13,9 @@ from .tunnel import Tunnel, established, spis
 from .waiting import PATIENCE, soon, throughout, until
 
 __all__ = [
-    "LAB", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS", "Agent", "Pinger", "Resource", "Site", "Tenant", "Tunnel",
-    "api", "blocked", "counted", "endpoint_group", "enter", "established", "kill", "lossless", "policy", "processes",
+    "LAB", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS", "Agent", "Outage", "Pinger", "Resource", "Site",
+    "Tenant", "Tunnel",
+    "api", "blocked", "counted", "endpoint_group", "enter", "established", "kill", "lossless", "name_host",
+    "policy", "processes",
     "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql", "throughout", "transfer", "until",
 ]  # fmt: skip

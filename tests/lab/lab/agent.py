@@ -57,6 +57,9 @@ class Agent:
         connections = (each for router in self.status().get("routers", []) for each in router["connections"])
         return next((each for each in connections if each["id"] == tunnel.connection.id), {})
 
+    def reason(self, tunnel):
+        return self.shown(tunnel).get("reason")
+
     def running(self):
         return bool(self.process) and self.process.poll() is None
 
@@ -113,6 +116,19 @@ class Agent:
     def record(self):
         found = api("GET", f"agents?host={self.host}&binary=neutron-ovn-vpn-agent")["agents"]
         return found[0] if found else None
+
+    def acknowledged(self):
+        """The nb_cfg that the agent has last written to the Southbound database."""
+        key = 'external_ids:"neutron:ovn-vpnagent-sb-cfg"'
+        return int(
+            sh("control", f"ovn-sbctl --if-exists get Chassis_Private {self.host} '{key}'").stdout.strip('"\n') or -1
+        )
+
+    def wait_for_heartbeat(self, extra=0):
+        """Raises nb_cfg by more than Neutron lets an agent lag, and waits for the answer."""
+        wanted = int(sh("control", "ovn-nbctl get NB_Global . nb_cfg").stdout) + 7
+        sh("control", f"ovn-nbctl set NB_Global . nb_cfg={wanted}")
+        soon(lambda: self.acknowledged() >= wanted, "the heartbeat follows nb_cfg", extra)
 
     def wait_alive(self):
         until(lambda: (self.record() or {}).get("alive"), 90, "the agent is alive in Neutron", 0.2)

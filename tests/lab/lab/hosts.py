@@ -40,6 +40,35 @@ def service(action, name):
     subprocess.run([CLOUD, action, name], check=True)
 
 
+class Outage:
+    """Stops lab services, and starts them again."""
+
+    def __init__(self):
+        self.stopped = []
+
+    def begin(self, *names):
+        for name in names:
+            service("stop", name)
+            self.stopped.append(name)
+
+    def end(self, *names):
+        for name in names or self.stopped[::-1]:
+            self.stopped.remove(name)
+            service("start", name)
+            if name == "sb":
+                # Neutron itself can be left believing that every agent is dead.
+                for worker in {"api", "rpc"} - set(self.stopped):
+                    service("stop", worker)
+                    service("start", worker)
+
+
+def name_host(name, address):
+    """Makes a name resolve to an address on every host."""
+    hosts = LAB / "etc" / "hosts"
+    kept = [line for line in hosts.read_text().splitlines() if line.split()[1] != name]
+    hosts.write_text("\n".join([*kept, f"{address} {name}", ""]))
+
+
 def processes():
     """Yields (pid, parent, name, CPU ticks with those of reaped children)."""
     for path in Path("/proc").glob("[0-9]*/stat"):

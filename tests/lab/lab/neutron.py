@@ -45,6 +45,12 @@ class Resource(dict):
         super().__init__(api("POST", collection, {key: {"project_id": PROJECT, **fields}})[key])
         self.key, self.id, self.path = key, self["id"], f"{collection}/{self['id']}"
 
+    @classmethod
+    def existing(cls, collection, key, id):
+        resource = cls.__new__(cls)
+        resource.key, resource.id, resource.path = key, id, f"{collection}/{id}"
+        return resource
+
     def set(self, **fields):
         self.update(api("PUT", self.path, {self.key: fields})[self.key])
 

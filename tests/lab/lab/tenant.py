@@ -1,5 +1,7 @@
 """A tenant's router, networks, VMs and VPN services."""
 
+import json
+
 from .hosts import sh
 from .neutron import Resource, api, public_network, sql
 
@@ -67,6 +69,11 @@ class Tenant:
 
     def vm_address(self, vm):
         return next(port["fixed_ips"][0]["ip_address"] for _, name, port in self.vms if name == vm)
+
+    def link(self, prefix):
+        """The "vg" or "vr" link of the router's namespace, as `ip -json address` gives it."""
+        links = json.loads(sh("gw1", f"ip -n {self.namespace} -j addr").stdout)
+        return next(link for link in links if link["ifname"].startswith(prefix))
 
     def hosting_agent(self):
         """Neutron's record of the agent that the router is scheduled to."""

@@ -51,7 +51,7 @@ def lossless(tunnel, vm):
 @contextlib.contextmanager
 def _site_rule(rule):
     table = f"inet lab{next(serial)}"
-    chain = "{ type filter hook prerouting priority -400; }"
+    chain = "{ type filter hook prerouting priority -450; }"
     sh("site", f"nft 'add table {table}; add chain {table} in {chain}; add rule {table} in iifname ext {rule}'")
     try:
         yield table

@@ -131,6 +131,9 @@ class Tunnel:
         sql(f"update ipsec_site_connections set {assignments} where id = %s", *columns.values(), self.connection.id)
         self.notify()
 
+    def rekey_from_site(self):
+        self.site.ask(lambda s: s.rekey({"child": self.name}))
+
     def initiate_from_site(self):
         self.site.ask(lambda s: list(s.initiate({"child": self.name, "timeout": "-1"})))
 

@@ -88,14 +88,7 @@ def test_the_heartbeat_resumes_after_a_southbound_outage(tunnel, agent, vm, outa
     outage.begin("sb")
     throughout(lambda: tunnel.carries(vm), 5, "the tunnel needs no Southbound database")
     outage.end()
-    wanted = int(sh("control", "ovn-nbctl get NB_Global . nb_cfg").stdout) + 7
-    sh("control", f"ovn-nbctl set NB_Global . nb_cfg={wanted}")
-    key = "ovn-sbctl get Chassis_Private gw1 'external_ids:\"neutron:ovn-vpnagent-sb-cfg\"'"
-    soon(lambda: int(sh("control", key).stdout.strip('"\n')) >= wanted, "the heartbeat resumes", extra=15)
-    # Neutron itself can be left believing that every agent is dead.
-    outage.begin("api")
-    outage.begin("rpc")
-    outage.end()
+    agent.wait_for_heartbeat(extra=15)
 
 
 def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunnel, agent, vm, outage):

@@ -2,7 +2,9 @@
 
 import signal
 
-from lab import established, soon, spis
+import pytest
+
+from lab import established, service, soon, spis
 
 
 def test_a_moved_router_carries_traffic_again(other, tunnel, tenant, vm, agent):
@@ -21,4 +23,21 @@ def test_a_chassis_that_missed_the_move_lets_go_and_stays_quiet(other, tunnel, t
     established(tunnel, vm)
     agent.start()
     soon(lambda: tenant.namespace not in agent.namespaces(), "gw1 lets go", extra=45)
+    assert tunnel.carries(vm) and tunnel.status() == "ACTIVE"
+
+
+@pytest.mark.slow
+def test_automatic_failover(other, tunnel, tenant, vm, agent):
+    before = spis(tunnel)
+    agent.stop(signal.SIGKILL)
+    # An agent is dead once it has fallen behind nb_cfg for long enough.
+    other.wait_for_heartbeat()
+    service("start", "failover")
+    try:
+        soon(lambda: tenant.hosting_agent().get("host") == "gw2", "Neutron moves the router", extra=120)
+        soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "gw2 carries the traffic", extra=30)
+    finally:
+        service("stop", "failover")
+    agent.start()
+    soon(lambda: tenant.namespace not in agent.namespaces(), "gw1 lets go when it returns", extra=45)
     assert tunnel.carries(vm) and tunnel.status() == "ACTIVE"

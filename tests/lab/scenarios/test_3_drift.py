@@ -1,0 +1,74 @@
+"""Whatever is damaged on the chassis is put back."""
+
+import json
+import signal
+import uuid
+
+import pytest
+
+from lab import Tunnel, established, kill, processes, sh, soon, spis
+
+
+def looks(tenant):
+    """All that the agent sets up in the namespace."""
+    script = """cat /proc/sys/net/ipv4/ip_forward; nft --stateless list table inet neutron_vpn
+        ip route show proto static; ip route show default"""
+    rest = sh("gw1", f"ip netns exec {tenant.namespace} sh -c '{script}'").stdout
+    links = json.loads(sh("gw1", f"ip -n {tenant.namespace} -j -4 addr").stdout)
+    return rest, {
+        link["ifname"]: (link["mtu"], "UP" in link["flags"], [(a["local"], a["prefixlen"]) for a in link["addr_info"]])
+        for link in links
+        if link["ifname"].startswith(("vg", "vr"))
+    }
+
+
+def ended(pids):
+    return not pids & {pid for pid, *_ in processes()}
+
+
+DAMAGE = {
+    "addresses": "ip -4 addr flush dev {vr}; ip -4 addr flush dev {vg}",
+    "links": "ip link set {vr} mtu 1300 down; ip route del default",
+    "sysctl": "sysctl -w net.ipv4.ip_forward=0",
+    "firewall-table": "nft delete table inet neutron_vpn",
+    "firewall-rules": "nft flush table inet neutron_vpn",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
+    before = looks(tenant)
+    script = DAMAGE[damage].format(vg=tenant.link("vg")["ifname"], vr=tenant.link("vr")["ifname"])
+    sh("gw1", f"ip netns exec {tenant.namespace} sh -ec '{script}'")
+    soon(lambda: looks(tenant) == before, "the namespace is as it was", extra=30)
+    soon(lambda: tunnel.carries(vm), "traffic is back", extra=30)
+
+
+def test_a_deleted_namespace_is_made_again(tunnel, tenant, agent, vm):
+    """The daemon keeps the nameless one alive, with both ports in it."""
+    old = agent.daemon_pids(tenant.namespace)
+    sh("gw1", f"ip netns del {tenant.namespace}")
+    soon(lambda: agent.daemon_pids(tenant.namespace), "the namespace is back, with a daemon", extra=30)
+    soon(lambda: tunnel.carries(vm), "traffic is back", extra=30)
+    soon(lambda: ended(old - agent.daemon_pids(tenant.namespace)), "no daemon is left outside it")
+
+
+def test_a_hung_daemon_is_replaced(tunnel, tenant, agent, vm):
+    before, hung = spis(tunnel), agent.daemon_pids(tenant.namespace)
+    kill(hung, signal.SIGSTOP)
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic", extra=45)
+    assert ended(hung)
+
+
+def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
+    """A crash can leave a namespace's file without its mount, and a pid file that names a stranger."""
+    agent.stop()
+    stray, run = f"qvpn-{uuid.uuid4()}", agent.state / "ipsec" / tenant.router.id / "var" / "run"
+    sh("gw1", f"touch /run/netns/{tenant.namespace} /run/netns/{stray}")
+    run.mkdir(parents=True, exist_ok=True)
+    (run / "charon.pid").write_text(f"{tenant.site.process.pid}\n")
+    (run / "charon.vici").touch()
+    tunnel = Tunnel(tenant)
+    agent.start()
+    established(tunnel, vm)
+    soon(lambda: stray not in agent.namespaces(), "the file of no router goes")

@@ -1,0 +1,67 @@
+"""The agent outlasts whatever it depends on."""
+
+from lab import Tunnel, established, lossless, soon, spis, throughout
+
+
+def link_is(agent, name, up):
+    return agent.status().get("links", {}).get(name, {}).get("up") is up
+
+
+def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, outage, tenant, vm):
+    agent.stop()
+    tunnel = Tunnel(tenant)
+    outage.begin("api", "rpc", "rabbit", "sb", "gw1-ovsdb")
+    log = agent.follow_log()
+    agent.config = "[DEFAULT]\nrpc_response_timeout = 3"
+    agent.start()
+    for link, service, named in [
+        ("ovs", "gw1-ovsdb", "db.sock"),
+        ("southbound", "sb", "6642"),
+        ("rabbitmq", "rabbit", "5672"),
+        ("neutron", "rpc", "ipsec_driver"),
+    ]:
+        soon(lambda: link_is(agent, link, False) and named in log(), f"it says that it waits for {named}")
+        said = log().count(named)
+        throughout(lambda: log().count(named) == said and agent.running(), 4, "it does not say so at each retry")
+        assert agent.ask("health").returncode != 0
+        assert agent.ask("health", "--liveness").returncode == 0
+        outage.end(service)
+        soon(lambda: link_is(agent, link, True), f"it carries on when {service} arrives", extra=45)
+    outage.end()
+    established(tunnel, vm, extra=45)
+
+
+def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outage):
+    before = spis(tunnel)
+    outage.begin("gw1-ovsdb")
+    soon(lambda: link_is(agent, "ovs", False), "the agent notices")
+    second = Tunnel(tenant)
+    throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel needs no database")
+    outage.end()
+    soon(lambda: link_is(agent, "ovs", True), "the agent reconnects", extra=30)
+    established(second, vm, extra=30)
+    assert spis(tunnel) == before and tunnel.status() == "ACTIVE"
+
+
+def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigure, tunnel, agent, vm, outage):
+    reconfigure("[DEFAULT]\nrpc_response_timeout = 3")
+    agent.wait_ready()
+    outage.begin("rpc")
+    with lossless(tunnel, vm):
+        tunnel.edit(admin_state_up=False)
+        soon(lambda: link_is(agent, "neutron", False), "the agent notices")
+    outage.end()
+    soon(lambda: not tunnel.children() and tunnel.status() == "DOWN", "the change takes effect", extra=45)
+
+
+def test_a_wrong_host_name_deletes_nothing(tunnel, reconfigure, agent, vm):
+    """Neutron tells a host that it does not know that it has no routers."""
+    before, log = spis(tunnel), agent.follow_log()
+    reconfigure("[DEFAULT]\nhost = elsewhere")
+    throughout(lambda: spis(tunnel) == before, 55, "the tunnel stays")
+    assert tunnel.carries(vm)
+    assert agent.ask("health").returncode != 0
+    assert [line for line in log().splitlines() if "elsewhere" in line and "gw1" in line]
+    reconfigure()
+    agent.wait_ready()
+    assert spis(tunnel) == before
