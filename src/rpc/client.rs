@@ -1,0 +1,102 @@
+//! The caller's side of one call: hands it to the session and keeps its timeout.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::Instant,
+};
+
+use super::{error::Error, message::Reply, settings::Settings};
+
+pub struct Call {
+    pub method: &'static str,
+    pub args: Value,
+    /// The broker drops the request after this, so that none pile up for a server that is away.
+    pub timeout: Duration,
+    /// Dropped if the link goes down.
+    pub outcome: oneshot::Sender<Result<Reply, Error>>,
+}
+
+/// Where calls go, or why they cannot.
+pub type Line = Result<mpsc::UnboundedSender<Call>, String>;
+
+pub struct Client {
+    line: watch::Receiver<Line>,
+    timeout: Duration,
+    max_timeout: Duration,
+    /// For the methods that the server was too slow for.
+    longer: Mutex<HashMap<&'static str, Duration>>,
+}
+
+impl Client {
+    pub fn new(line: watch::Receiver<Line>, settings: &Settings) -> Self {
+        let timeout = settings.response_timeout;
+        Self {
+            line,
+            timeout,
+            max_timeout: settings.response_max_timeout.max(timeout),
+            longer: Mutex::default(),
+        }
+    }
+
+    /// Never repeats a call.
+    pub async fn call(&self, method: &'static str, args: Value) -> Result<Reply, Error> {
+        let timeout = self.longer().get(method).copied().unwrap_or(self.timeout);
+        let (outcome, answered) = oneshot::channel();
+        let calls = self.line.borrow().clone().map_err(Error::Unavailable)?;
+        _ = calls.send(Call { method, args, timeout, outcome });
+
+        let start = Instant::now();
+        let Ok(outcome) = tokio::time::timeout(timeout, answered).await else {
+            self.longer().insert(method, timeout.saturating_mul(2).min(self.max_timeout));
+            return Err(Error::Timeout { method, timeout });
+        };
+        let mut reply = outcome.map_err(|_| self.lost())??;
+        if start.elapsed() < self.timeout / 2 {
+            self.longer().remove(method);
+        }
+        reply.failure.take().map_or(Ok(reply), |class| Err(Error::Remote { method, class }))
+    }
+
+    fn lost(&self) -> Error {
+        let cause = self.line.borrow().clone().err();
+        Error::Unavailable(cause.unwrap_or_else(|| "the link to RabbitMQ dropped during the call".into()))
+    }
+
+    fn longer(&self) -> MutexGuard<'_, HashMap<&'static str, Duration>> {
+        self.longer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_method_s_timeout_doubles_to_the_ceiling_until_a_prompt_reply() {
+        let (calls, mut taken) = mpsc::unbounded_channel();
+        let client = Client::new(watch::channel(Ok(calls)).1, &Settings::default());
+        let seconds = async |method| match client.call(method, Value::Null).await {
+            Err(Error::Timeout { timeout, .. }) => timeout.as_secs(),
+            _ => panic!("no timeout"),
+        };
+        for expected in [60, 120, 240, 480, 600, 600] {
+            assert_eq!(seconds("slow").await, expected);
+        }
+        assert_eq!(seconds("other").await, 60);
+
+        while taken.try_recv().is_ok() {}
+        let answer = async {
+            let reply = Reply::parse(r#"{"_msg_id": "a", "ending": true}"#.into()).unwrap();
+            _ = taken.recv().await.unwrap().outcome.send(Ok(reply));
+        };
+        assert!(tokio::join!(client.call("slow", Value::Null), answer).0.is_ok());
+        assert_eq!(seconds("slow").await, 60);
+    }
+}

@@ -1,0 +1,72 @@
+//! The task that keeps a session going: chooses the broker, and paces the attempts for ever.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{Instant, sleep},
+};
+
+use super::{
+    availability::Availability,
+    server::Server,
+    session::Session,
+    settings::{Failover, Settings},
+    topology::Topology,
+    transport,
+};
+use crate::{model::RpcEvent, retry::Backoff};
+
+/// A session that ends sooner counts as a failed attempt, so that a lasting fault cannot spin.
+const STABLE: Duration = Duration::from_secs(10);
+
+pub async fn run(settings: Settings, mut availability: Availability, events: UnboundedSender<RpcEvent>) {
+    if let Err(fault) = settings.check() {
+        availability.down(format!("cannot use RabbitMQ: {fault}"));
+        return std::future::pending().await;
+    }
+    let topology = Topology::new(&settings);
+    let mut server = Server::new(settings.ping);
+    let mut backoff = Backoff::new(settings.retry_interval, settings.retry_interval_max);
+    // Spreads the cloud's agents over the brokers.
+    let mut brokers = settings.brokers.clone();
+    fastrand::shuffle(&mut brokers);
+
+    loop {
+        let mut faults = BTreeSet::new();
+        let mut lasted = None;
+        for _ in 0..brokers.len() {
+            brokers.rotate_left(1);
+            let broker = &brokers[0];
+            let attempt = async {
+                let transport = transport::connect(&settings, broker).await?;
+                let session =
+                    Session::open(&transport.connection, &settings, &topology, &mut server, &events);
+                let session = session.await?;
+                let start = Instant::now();
+                let fault = session.run(broker, &mut availability).await;
+                availability.down(format!("lost RabbitMQ at {broker}: {fault}"));
+                Ok::<_, transport::Fault>(start.elapsed())
+            };
+            match attempt.await {
+                Ok(duration) => {
+                    lasted = Some(duration);
+                    break;
+                }
+                Err(fault) => faults.insert(format!("{broker}: {fault}")),
+            };
+        }
+        match lasted {
+            Some(duration) if duration >= STABLE => backoff.reset(),
+            Some(_) => sleep(backoff.next_delay()).await,
+            None => {
+                availability
+                    .down(format!("waiting for RabbitMQ at {}", Vec::from_iter(faults).join(", or at ")));
+                sleep(backoff.next_delay()).await;
+            }
+        }
+        if settings.failover == Failover::Shuffle {
+            fastrand::shuffle(&mut brokers);
+        }
+    }
+}

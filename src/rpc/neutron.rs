@@ -1,0 +1,157 @@
+//! The four methods of Neutron's `ipsec_driver`, in the model's types.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, try_join_all},
+};
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+
+use super::{
+    client::Client,
+    error::Error,
+    listing,
+    transit::{Details, Subnet},
+};
+use crate::model::{Invalid, Listing, RouterId, ServiceReport, SubnetId, Transit};
+
+/// Long enough for the routers of one cold start to share a lookup.
+const SUBNET_LIFETIME: Duration = Duration::from_secs(10);
+/// A longer listing is read on another thread, so that the heartbeat is not held up.
+const INLINE_BYTES: usize = 128 * 1024;
+
+type Lookup = Shared<BoxFuture<'static, Result<Subnet, Error>>>;
+
+/// Any number of calls may be open together. None is repeated: that is the caller's decision.
+#[derive(Clone)]
+pub struct Neutron {
+    client: Arc<Client>,
+    host: Arc<str>,
+    subnets: Arc<Mutex<HashMap<SubnetId, (Instant, Lookup)>>>,
+}
+
+impl Neutron {
+    pub(super) fn new(client: Arc<Client>, host: String) -> Self {
+        Self { client, host: host.into(), subnets: Arc::default() }
+    }
+
+    /// This is also a write: the server first binds every unscheduled router to the caller.
+    pub async fn services(&self) -> Result<Listing, Error> {
+        let method = "get_vpn_services_on_host";
+        let reply = self.client.call(method, json!({"host": self.host})).await?;
+        let listing = if reply.result().len() <= INLINE_BYTES {
+            listing::read(reply.result())
+        } else {
+            let reading = tokio::task::spawn_blocking(move || listing::read(reply.result()));
+            reading.await.unwrap_or_else(|_| Err(Invalid("reading it was cut short".into())))
+        };
+        listing.map_err(|why| Error::Malformed { method, why })
+    }
+
+    pub async fn transit(&self, router: RouterId) -> Result<Transit, Error> {
+        let method = "get_vpn_transit_network_details";
+        let malformed = |why| Error::Malformed { method, why };
+        let details = match self.client.call(method, json!({"router_id": router})).await {
+            // The server trips over the missing row.
+            Err(Error::Remote { class, .. }) if class == "AttributeError" => return Err(Error::NoGateway),
+            reply => Details::read(reply?.result()).map_err(malformed)?,
+        };
+        let subnets = try_join_all(details.subnets().map(|id| self.subnet(id))).await?;
+        details.complete(&subnets).map_err(malformed)
+    }
+
+    /// Always with the pending flag: an object left pending cannot be edited.
+    pub async fn report(&self, services: &[ServiceReport]) -> Result<(), Error> {
+        let entry = |service: &ServiceReport| {
+            let connections = service.connections.iter().map(|(id, status)| {
+                (id.to_string(), json!({"status": status, "updated_pending_status": true}))
+            });
+            json!({
+                "id": service.id,
+                "status": service.status,
+                "updated_pending_status": true,
+                "ipsec_site_connections": connections.collect::<Map<_, _>>(),
+            })
+        };
+        let status: Value = services.iter().map(entry).collect();
+        self.client.call("update_status", Value::from_iter([("status", status)])).await.map(drop)
+    }
+
+    /// A failure is shared with those already waiting, and not kept.
+    fn subnet(&self, id: SubnetId) -> Lookup {
+        let mut subnets = self.subnets.lock().unwrap_or_else(PoisonError::into_inner);
+        subnets.retain(|_, (asked, lookup)| {
+            asked.elapsed() < SUBNET_LIFETIME && lookup.peek().is_none_or(Result::is_ok)
+        });
+        let start = || (Instant::now(), look_up(self.client.clone(), id).boxed().shared());
+        subnets.entry(id).or_insert_with(start).1.clone()
+    }
+}
+
+async fn look_up(client: Arc<Client>, id: SubnetId) -> Result<Subnet, Error> {
+    let method = "get_subnet_info";
+    let reply = client.call(method, json!({"subnet_id": id})).await?;
+    Subnet::read(reply.result()).map_err(|why| Error::Malformed { method, why })?.ok_or(Error::NoSubnet(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use tokio::sync::{mpsc, watch};
+
+    use super::*;
+    use crate::{
+        model::examples::router_id,
+        rpc::{Settings, client::Call, message::Reply, recordings::recorded},
+    };
+
+    /// Answers with recordings, and counts the subnet lookups. The first `unknown` find nothing.
+    fn neutron(details: &'static str, unknown: usize) -> (Neutron, Arc<AtomicUsize>) {
+        let (line, mut calls) = mpsc::unbounded_channel::<Call>();
+        let lookups = Arc::new(AtomicUsize::new(0));
+        let count = lookups.clone();
+        tokio::spawn(async move {
+            while let Some(call) = calls.recv().await {
+                let name = match call.method {
+                    "get_vpn_transit_network_details" => details,
+                    _ if count.fetch_add(1, Ordering::Relaxed) < unknown => "get_subnet_info, not found",
+                    method => method,
+                };
+                _ = call.outcome.send(Ok(Reply::parse(recorded(name).to_string()).unwrap()));
+            }
+        });
+        let client = Client::new(watch::channel(Ok(line)).1, &Settings::default());
+        (Neutron::new(Arc::new(client), "gw".into()), lookups)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn routers_share_a_subnet_lookup_for_a_while() {
+        let (neutron, lookups) = neutron("get_vpn_transit_network_details", 0);
+        try_join_all((0..20).map(|n| neutron.transit(router_id(n)))).await.unwrap();
+        neutron.transit(router_id(0)).await.unwrap();
+        assert_eq!(lookups.load(Ordering::Relaxed), 1);
+        tokio::time::advance(SUBNET_LIFETIME).await;
+        neutron.transit(router_id(0)).await.unwrap();
+        assert_eq!(lookups.load(Ordering::Relaxed), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_lookup_is_not_kept() {
+        let (neutron, _) = neutron("get_vpn_transit_network_details", 1);
+        assert!(matches!(neutron.transit(router_id(0)).await, Err(Error::NoSubnet(_))));
+        assert!(neutron.transit(router_id(0)).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_router_without_a_gateway_is_named_as_such() {
+        let (neutron, _) = neutron("get_vpn_transit_network_details, no gateway", 0);
+        assert_eq!(neutron.transit(router_id(0)).await, Err(Error::NoGateway));
+    }
+}
