@@ -86,7 +86,7 @@ def test_ikev1_carries_every_subnet_pair(new_tenant):
             soon(lambda: tunnel.carries(vm, remote), f"{vm} reaches remote subnet {remote}")
 
 
-@pytest.mark.parametrize("action", ["disabled", "restart-by-peer"])
+@pytest.mark.parametrize("action", ["clear", "disabled", "restart-by-peer"])
 def test_every_dpd_action_of_the_api_works(tenant, vm, action):
     established(Tunnel(tenant, dpd={"action": action, "interval": 30, "timeout": 120}), vm)
 

@@ -181,3 +181,12 @@ def test_a_peer_given_by_name(tenant, vm):
     name_host("branch.example.org", "198.18.0.7")
     tunnel = established(Tunnel(tenant, peer="198.18.0.7", peer_address="branch.example.org"), vm)
     assert tunnel.connection["peer_address"] == "198.18.0.7"
+
+
+def test_silent_peers_delay_no_other_connection(agent, tenant, vm):
+    """There are more of them than a daemon has threads to spare."""
+    with blocked("ip daddr 198.18.0.200/29"):
+        silent = [Tunnel(tenant, peer=f"198.18.0.{200 + n}") for n in range(6)]
+        established(Tunnel(tenant), vm)
+        for tunnel in silent:
+            soon(lambda: (agent.reason(tunnel), tunnel.status()) == ("no-response", "DOWN"), "no-response", extra=15)
