@@ -196,3 +196,183 @@ impl Pulse {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use SouthboundEvent::{Lag, Lapsed, Unregistered};
+
+    const GW1: &str = "ffa70bcf-b618-506b-97b0-a528dc85e995";
+    const DELAY: Duration = Duration::from_secs(2);
+
+    /// A pulse, and the rows that its writes go to.
+    struct Bench {
+        pulse: Pulse,
+        rows: Rows,
+        now: Instant,
+    }
+
+    impl Bench {
+        fn new(nb_cfg: i64, agent_id: Option<&str>, sb_cfg: Option<&str>) -> Self {
+            let private = ChassisPrivate {
+                uuid: Uuid::from_u128(1),
+                chassis: Some(Chassis { uuid: Uuid::from_u128(2), hostname: "host".into() }),
+                agent_id: agent_id.map(str::to_owned),
+                sb_cfg: sb_cfg.map(str::to_owned),
+            };
+            Self {
+                pulse: Pulse::new("gw1"),
+                rows: Rows { nb_cfg, private: Some(private) },
+                now: Instant::now(),
+            }
+        }
+
+        fn registered_at(nb_cfg: i64) -> Self {
+            let mut bench = Self::new(nb_cfg, None, None);
+            bench.settle();
+            bench
+        }
+
+        fn row(&mut self) -> &mut ChassisPrivate {
+            self.rows.private.as_mut().unwrap()
+        }
+
+        fn step(&mut self) -> Step {
+            self.pulse.step(&self.rows, self.now, DELAY)
+        }
+
+        fn commit(&mut self, write: &Write) {
+            self.row().agent_id = Some(write.agent_id.to_string());
+            self.row().sb_cfg = Some(write.sb_cfg.to_string());
+            self.pulse.written(true);
+        }
+
+        /// Runs until nothing is left to do. Returns the events, and the values of sb-cfg written.
+        fn settle(&mut self) -> (Vec<SouthboundEvent>, Vec<i64>) {
+            let (mut events, mut writes) = (Vec::new(), Vec::new());
+            for _ in 0..10 {
+                let step = self.step();
+                events.extend(step.events);
+                match (step.write, step.wake) {
+                    (Some(write), _) => {
+                        writes.push(write.sb_cfg);
+                        self.commit(&write);
+                    }
+                    (None, Some(wake)) => self.now = wake,
+                    (None, None) => return (events, writes),
+                }
+            }
+            panic!("it never rests: {writes:?}");
+        }
+    }
+
+    fn registered(hostname: &str) -> SouthboundEvent {
+        SouthboundEvent::Registered(Registration { chassis: "gw1".into(), hostname: hostname.into() })
+    }
+
+    /// The expected values come from Python's uuid module.
+    #[test]
+    fn the_id_is_the_python_agents() {
+        assert_eq!(agent_id("gw1").to_string(), GW1);
+        for spelling in [
+            "89330acf-94d6-475e-be87-94c7ce46ec72",
+            "89330ACF94D6475EBE8794C7CE46EC72",
+            "{89330acf94d6475e-be8794c7ce46ec72}",
+            "urn:uuid:89330acf-94d6-475e-be87-94c7ce46ec72",
+        ] {
+            assert_eq!(agent_id(spelling).to_string(), "f2412abe-e233-5dfc-9cd2-a8151a7fbc0f", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn whatever_it_finds_at_start_ends_right_and_is_noticed_by_neutron() {
+        for (id, sb_cfg, writes) in [
+            (None, None, &[5][..]),
+            (Some(GW1), None, &[5]),
+            (Some(GW1), Some("5"), &[]),
+            (Some(GW1), Some("4"), &[5]),
+            (Some(GW1), Some("9"), &[5]),
+            (Some(GW1), Some("five"), &[5]),
+            (None, Some("4"), &[5]),
+            (None, Some("5"), &[4, 5]),
+            (Some("another"), Some("5"), &[4, 5]),
+        ] {
+            let mut bench = Bench::new(5, id, sb_cfg);
+            assert_eq!(bench.step().write.is_some(), !writes.is_empty(), "registration never waits");
+            let mut bench = Bench::new(5, id, sb_cfg);
+            let (events, written) = bench.settle();
+            assert_eq!(written, writes, "{id:?} {sb_cfg:?}");
+            assert_eq!(events.iter().filter(|&event| *event == registered("host")).count(), 1);
+            assert_eq!(bench.row().agent_id.as_deref(), Some(GW1));
+        }
+    }
+
+    #[test]
+    fn it_is_not_registered_before_the_commit() {
+        let mut bench = Bench::new(5, Some(GW1), Some("4"));
+        let step = bench.step();
+        assert_eq!(step.events, [Lag(1)]);
+        assert_eq!(bench.step(), Step::default());
+        bench.commit(&step.write.unwrap());
+        assert_eq!(bench.step().events, [Lag(0), registered("host")]);
+    }
+
+    #[test]
+    fn bumps_share_one_delayed_answer_and_two_are_a_lapse() {
+        let mut bench = Bench::registered_at(5);
+        let wake = Some(bench.now + DELAY);
+        bench.rows.nb_cfg = 6;
+        assert_eq!(bench.step(), Step { events: vec![Lag(1)], write: None, wake });
+        (bench.rows.nb_cfg, bench.now) = (7, bench.now + DELAY / 2);
+        assert_eq!(bench.step(), Step { events: vec![Lag(2)], write: None, wake });
+        assert_eq!(bench.settle(), (vec![Lag(0), Lapsed], vec![7]));
+        bench.rows.nb_cfg = 8;
+        assert_eq!(bench.settle(), (vec![Lag(1), Lag(0)], vec![8]));
+        bench.rows.nb_cfg = 0;
+        assert_eq!(bench.settle(), (vec![], vec![0]));
+    }
+
+    #[test]
+    fn a_chassis_that_returns_is_brought_to_neutrons_notice() {
+        let mut bench = Bench::registered_at(5);
+        let chassis = bench.row().chassis.take();
+        bench.rows.nb_cfg = 6;
+        assert_eq!(bench.settle(), (vec![Unregistered], vec![]));
+        (bench.row().chassis, bench.rows.nb_cfg) = (chassis, 5);
+        assert_eq!(bench.settle(), (vec![Lag(1), registered("host"), Lag(0)], vec![4, 5]));
+    }
+
+    #[test]
+    fn so_is_one_replaced_in_an_outage_even_if_the_first_write_is_lost() {
+        let mut bench = Bench::registered_at(5);
+        bench.pulse.disconnected();
+        bench.row().chassis.as_mut().unwrap().uuid = Uuid::from_u128(3);
+        assert!(bench.step().write.is_some());
+        bench.pulse.disconnected();
+        assert_eq!(bench.settle().1, [4, 5]);
+    }
+
+    #[test]
+    fn a_reconnect_or_a_new_host_name_is_told_without_a_write() {
+        let mut bench = Bench::registered_at(5);
+        bench.pulse.disconnected();
+        assert_eq!(bench.settle(), (vec![registered("host")], vec![]));
+        bench.row().chassis.as_mut().unwrap().hostname = "renamed".into();
+        assert_eq!(bench.settle(), (vec![registered("renamed")], vec![]));
+    }
+
+    #[test]
+    fn a_write_that_changes_no_row_is_repeated_ever_more_slowly() {
+        let mut bench = Bench::new(5, None, None);
+        let mut pauses = Vec::new();
+        for _ in 0..8 {
+            assert!(bench.step().write.is_some());
+            bench.pulse.written(false);
+            let step = bench.step();
+            assert_eq!(step.events, []);
+            pauses.push((step.wake.unwrap() - bench.now).as_millis());
+            bench.now = step.wake.unwrap();
+        }
+        assert_eq!(pauses, [50, 100, 200, 400, 800, 1600, 3000, 3000]);
+    }
+}
