@@ -6,7 +6,7 @@ use std::io::Read;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-/// Holds before and after decompression. A connection takes about 1.7 kB of a listing.
+/// Holds before and after decompression. A connection takes about 1.8 kB of a listing.
 pub const MAX_BYTES: usize = 32 << 20;
 /// Arrays and objects within each other. Neutron's replies reach 6.
 pub const MAX_DEPTH: usize = 32;

@@ -6,6 +6,7 @@ use tokio::{
     sync::mpsc::UnboundedSender,
     time::{Instant, sleep},
 };
+use tracing::warn;
 
 use super::{
     availability::Availability,
@@ -24,6 +25,9 @@ pub async fn run(settings: Settings, mut availability: Availability, events: Unb
     if let Err(fault) = settings.check() {
         availability.down(format!("cannot use RabbitMQ: {fault}"));
         return std::future::pending().await;
+    }
+    if settings.tls.as_ref().is_some_and(|tls| tls.legacy_version && tls.ca_file.is_none()) {
+        warn!("ssl_version is set and ssl_ca_file is not, so RabbitMQ's certificate is not checked");
     }
     let topology = Topology::new(&settings);
     let mut server = Server::new(settings.ping);

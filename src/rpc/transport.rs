@@ -53,9 +53,7 @@ impl From<lapin::Error> for Fault {
             ErrorKind::IOError(error) => Self::new(error),
             ErrorKind::MissingHeartbeatError => Self::new("its heartbeats stopped"),
             // A parser's error can quote the frame.
-            ErrorKind::ParsingError(_) => {
-                Self::new("it does not speak AMQP 0-9-1 (does ssl match the port?)")
-            }
+            ErrorKind::ParsingError(_) => Self::new("it does not speak AMQP 0-9-1"),
             _ => Self::new(error),
         }
     }
@@ -112,8 +110,11 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     };
     let name = format!("{}:{}:{}", env!("CARGO_PKG_NAME"), std::process::id(), settings.host);
     let properties = ConnectionProperties::default().with_connection_name(name.into());
-    let connection =
-        step(Connection::connector(uri(settings, broker), runtime, hand_over, properties)).await?;
+    let login = step(Connection::connector(uri(settings, broker), runtime, hand_over, properties));
+    let connection = login.await.map_err(|fault| match (fault.code, &settings.tls) {
+        (None, None) => Fault::new(format!("{fault}, before the login (if the port is for TLS, set ssl)")),
+        _ => fault,
+    })?;
     Ok(Transport { connection, _socket: socket })
 }
 
