@@ -1,0 +1,30 @@
+//! Configuration, read as oslo.config reads it, so that the Python agent's files work unchanged.
+//!
+//! `arguments` and `sources` find and layer the files, which `ini` parses. `resolve` gives each
+//! entry of `options` a typed value, and `parts` turns those into the fields of [`Config`].
+
+mod advice;
+mod agent;
+mod arguments;
+mod check;
+mod environment;
+mod error;
+pub mod ini;
+mod kind;
+pub mod options;
+mod parts;
+mod resolve;
+mod sources;
+mod template;
+mod values;
+
+pub use agent::Config;
+pub use arguments::Arguments;
+pub use check::{check, check_in};
+pub use environment::Environment;
+pub use error::{Error, Origin};
+pub use kind::Kind;
+pub use parts::{
+    ipsec::{IpsecDaemon, IpsecOptions, PlutoOptions, TemplatePaths},
+    ports::PortOptions,
+};

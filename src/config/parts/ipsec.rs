@@ -1,0 +1,117 @@
+//! Which IPsec daemon runs, and its options.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::config::{error::Error, values::Values};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IpsecOptions {
+    pub daemon: IpsecDaemon,
+    pub config_base_dir: PathBuf,
+    pub state_path: PathBuf,
+    pub status_check_interval: Duration,
+    pub detailed_logging: bool,
+    pub strongswan_config_area: PathBuf,
+    pub templates: TemplatePaths,
+    pub pluto: PlutoOptions,
+    pub strict_proposals: bool,
+    pub split_narrowed_selectors: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpsecDaemon {
+    StrongSwan,
+    Libreswan,
+}
+
+/// The operator's own templates for the selected daemon. The Python package's do not count.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TemplatePaths {
+    pub ipsec_conf: Option<PathBuf>,
+    pub ipsec_secrets: Option<PathBuf>,
+    pub strongswan_conf: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlutoOptions {
+    pub shutdown_check_timeout: Duration,
+    pub shutdown_check_retries: u32,
+    pub shutdown_check_back_off: f64,
+}
+
+pub(in crate::config) fn options(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecOptions, Error> {
+    let daemon = daemon(values, warnings)?;
+    Ok(IpsecOptions {
+        daemon,
+        state_path: values.get("DEFAULT", "state_path").required_path()?,
+        config_base_dir: values.get("ipsec", "config_base_dir").required_path()?,
+        status_check_interval: values.get("ipsec", "ipsec_status_check_interval").seconds()?,
+        detailed_logging: values.get("ipsec", "enable_detailed_logging").is_on(),
+        strongswan_config_area: values.get("strongswan", "default_config_area").required_path()?,
+        templates: templates(values, daemon)?,
+        pluto: PlutoOptions {
+            shutdown_check_timeout: values
+                .get("pluto", "shutdown_check_timeout")
+                .optional_seconds()?
+                .unwrap_or_default(),
+            shutdown_check_retries: values.get("pluto", "shutdown_check_retries").within(0..=1000)?,
+            shutdown_check_back_off: values.get("pluto", "shutdown_check_back_off").float(),
+        },
+        strict_proposals: values.get("vpnagent", "strict_proposals").is_on(),
+        split_narrowed_selectors: values.get("vpnagent", "split_narrowed_selectors").is_on(),
+    })
+}
+
+fn daemon(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecDaemon, Error> {
+    let setting = values.get("vpnagent", "vpn_device_driver");
+    let mut chosen = None;
+    for name in setting.list() {
+        let class =
+            name.strip_prefix("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.").unwrap_or(name);
+        let daemon = match class.to_ascii_lowercase().as_str() {
+            "ovnstrongswandriver" | "strongswan" => IpsecDaemon::StrongSwan,
+            "ovnlibreswandriver" | "libreswan" => IpsecDaemon::Libreswan,
+            // puppet-neutron still writes this name, on hosts that have Libreswan.
+            "ovnopenswandriver" => {
+                warnings.push(
+                    setting
+                        .refuse("OvnOpenSwanDriver no longer exists; using OvnLibreSwanDriver")
+                        .to_string(),
+                );
+                IpsecDaemon::Libreswan
+            }
+            _ => {
+                let expected = "OvnStrongSwanDriver or OvnLibreSwanDriver, of \
+                                neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec";
+                return Err(setting.unexpected_item(expected, name));
+            }
+        };
+        if chosen.replace(daemon).is_some_and(|earlier| earlier != daemon) {
+            return Err(setting.refuse(
+                "both strongSwan and Libreswan are named, and only one can serve a router; this option \
+                 collects its values from every file, so remove one",
+            ));
+        }
+    }
+    Ok(chosen.unwrap_or(IpsecDaemon::StrongSwan))
+}
+
+fn templates(values: &Values, daemon: IpsecDaemon) -> Result<TemplatePaths, Error> {
+    let group = if daemon == IpsecDaemon::StrongSwan { "strongswan" } else { "libreswan" };
+    let own = |name, stock_name: &str| -> Result<_, Error> {
+        let stock =
+            Path::new("neutron_vpnaas/services/vpn/device_drivers/template").join(group).join(stock_name);
+        Ok(values.get(group, name).path()?.filter(|path| !path.ends_with(stock)))
+    };
+    Ok(TemplatePaths {
+        ipsec_conf: own("ipsec_config_template", "ipsec.conf.template")?,
+        ipsec_secrets: own("ipsec_secret_template", "ipsec.secret.template")?,
+        strongswan_conf: match daemon {
+            IpsecDaemon::StrongSwan => own("strongswan_config_template", "strongswan.conf.template")?,
+            IpsecDaemon::Libreswan => None,
+        },
+    })
+}

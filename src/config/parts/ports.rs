@@ -1,0 +1,24 @@
+//! How a router's two ports are made.
+
+use crate::config::{error::Error, values::Values};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PortOptions {
+    pub use_veth: bool,
+    pub userspace_datapath: bool,
+    /// `None`: derive it from the chassis's tunnel interface.
+    pub transit_mtu: Option<u32>,
+}
+
+pub(in crate::config) fn options(values: &Values) -> Result<PortOptions, Error> {
+    let driver = values.get("DEFAULT", "interface_driver");
+    if !matches!(driver.line()?, "openvswitch" | "neutron.agent.linux.interface.OVSInterfaceDriver") {
+        return Err(driver.unexpected("openvswitch, the only driver that works with OVN"));
+    }
+    let mtu = values.get("vpnagent", "transit_mtu");
+    Ok(PortOptions {
+        use_veth: values.get("DEFAULT", "ovs_use_veth").is_on(),
+        userspace_datapath: values.get("OVS", "datapath_type").text() == "netdev",
+        transit_mtu: (mtu.integer() != 0).then(|| mtu.within(576..=65535)).transpose()?,
+    })
+}

@@ -1,0 +1,185 @@
+//! The typed value of every known option, and a record of which ones were used.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::{
+    environment::Environment,
+    error::{Error, Origin},
+    kind::{Kind, Value},
+    options::{self, Fallback, RABBIT, Spec},
+    resolve::{Resolved, Resolver, convert, mismatch},
+    sources::Sources,
+};
+use crate::rpc::TransportUrl;
+
+/// About 68 years, which can still be added to any clock.
+pub(super) const MAX_NUMBER: u32 = i32::MAX as u32;
+
+pub(super) struct Values {
+    settings: BTreeMap<(&'static str, &'static str), Setting>,
+    /// Titles of options. What is set and not in here has no effect.
+    used: RefCell<BTreeSet<String>>,
+}
+
+/// One option with its value.
+pub(super) struct Setting {
+    pub group: &'static str,
+    pub spec: &'static Spec,
+    pub resolved: Resolved,
+}
+
+impl Values {
+    /// Checks every known option, used or not, as the Python agent does when it starts.
+    pub fn resolve(sources: &Sources, environment: &Environment) -> Result<Self, Error> {
+        let mut resolver = Resolver::new(sources, environment);
+        let mut settings = BTreeMap::new();
+        for (group, spec) in options::all() {
+            let resolved = resolver.resolve(group, spec.name)?;
+            settings.insert((group, spec.name), Setting { group, spec, resolved });
+        }
+        Ok(Self { settings, used: RefCell::new(resolver.referenced) })
+    }
+
+    /// Reads `transport_url`, and lets its query override the options that it names.
+    pub fn apply_transport_url(&mut self) -> Result<TransportUrl, Error> {
+        let setting = self.get("DEFAULT", "transport_url");
+        let url: TransportUrl = setting.text().parse().map_err(|cause| setting.refuse(cause))?;
+        // With a `?` in a password, what looks like the query is the rest of that password.
+        let secret = setting.text().split_once('?').is_some_and(|(_, query)| query.contains('@'));
+        let origin = Origin::Query(Box::new(setting.resolved.origin.clone()));
+        let mut overrides = Vec::new();
+        for (name, text) in &url.query {
+            let name = options::new_name(RABBIT, name).map_or(name.as_str(), |(_, name)| name);
+            let spec = options::find(RABBIT, name).ok_or_else(|| match secret {
+                true => setting.refuse("its query names no option; in a password, write ? as %3F"),
+                false => setting.refuse(format!("{name:?} in its query is no option of [{RABBIT}]")),
+            })?;
+            let refuse =
+                |cause| Error::Value { origin: origin.clone(), option: options::title(RABBIT, name), cause };
+            let value = convert(spec.kind, text, secret).map_err(refuse)?;
+            let resolved = Resolved { value, origin: origin.clone(), secret };
+            overrides.push(((RABBIT, spec.name), Setting { group: RABBIT, spec, resolved }));
+        }
+        self.settings.extend(overrides);
+        Ok(url)
+    }
+
+    /// Marks the option as used. It must be in the table.
+    pub fn get(&self, group: &'static str, name: &'static str) -> &Setting {
+        self.used.borrow_mut().insert(options::title(group, name));
+        &self.settings[&(group, name)]
+    }
+
+    pub fn is_used(&self, title: &str) -> bool {
+        self.used.borrow().contains(title)
+    }
+
+    /// In the table's order.
+    pub fn all(&self) -> impl Iterator<Item = &Setting> {
+        options::all().map(|(group, spec)| &self.settings[&(group, spec.name)])
+    }
+}
+
+impl Setting {
+    pub fn title(&self) -> String {
+        options::title(self.group, self.spec.name)
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.resolved.origin != Origin::Default
+    }
+
+    pub fn refuse(&self, cause: impl ToString) -> Error {
+        Error::Value { origin: self.resolved.origin.clone(), option: self.title(), cause: cause.to_string() }
+    }
+
+    pub fn unexpected(&self, expected: &str) -> Error {
+        self.unexpected_item(expected, self.text())
+    }
+
+    pub fn unexpected_item(&self, expected: &str, item: &str) -> Error {
+        self.refuse(mismatch(expected, Kind::Text, item, self.resolved.secret))
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.resolved.value == Value::Boolean(true)
+    }
+
+    /// Empty if unset.
+    pub fn text(&self) -> &str {
+        if let Value::Text(text) = &self.resolved.value { text } else { "" }
+    }
+
+    pub fn list(&self) -> &[String] {
+        if let Value::List(items) = &self.resolved.value { items } else { &[] }
+    }
+
+    /// Text that ends up in names and paths. An indented line could put a password there.
+    pub fn line(&self) -> Result<&str, Error> {
+        match self.text() {
+            text if text.contains('\n') => {
+                Err(self.refuse("the indented line below it is part of the value; remove the indent"))
+            }
+            text => Ok(text),
+        }
+    }
+
+    pub fn required_line(&self) -> Result<&str, Error> {
+        Some(self.line()?).filter(|text| !text.is_empty()).ok_or_else(|| self.refuse("it must not be empty"))
+    }
+
+    /// Absolute, since the IPsec daemons have another working directory.
+    pub fn required_path(&self) -> Result<PathBuf, Error> {
+        std::path::absolute(self.required_line()?).map_err(|cause| self.refuse(cause))
+    }
+
+    /// `None` if unset or empty.
+    pub fn path(&self) -> Result<Option<PathBuf>, Error> {
+        (!self.text().is_empty()).then(|| self.required_path()).transpose()
+    }
+
+    /// A number that was left empty has its default.
+    fn number(&self) -> Option<Value> {
+        match (&self.resolved.value, self.spec.default) {
+            (Value::Unset, Fallback::Text(text)) => self.spec.kind.parse(text),
+            (value, _) => Some(value.clone()),
+        }
+    }
+
+    pub fn float(&self) -> f64 {
+        if let Some(Value::Float(number)) = self.number() { number } else { 0.0 }
+    }
+
+    pub fn integer(&self) -> i64 {
+        if let Some(Value::Integer(number)) = self.number() { number } else { 0 }
+    }
+
+    /// For a number of which oslo.config accepts more than makes sense.
+    pub fn within<T>(&self, range: RangeInclusive<T>) -> Result<T, Error>
+    where
+        T: TryFrom<i64> + PartialOrd + std::fmt::Display,
+    {
+        let (number, min, max) = (self.integer(), range.start(), range.end());
+        let fitting = T::try_from(number).ok().filter(|number| range.contains(number));
+        fitting.ok_or_else(|| {
+            self.refuse(format!("expected a whole number from {min} to {max}, but found {number}"))
+        })
+    }
+
+    /// At least one.
+    pub fn seconds(&self) -> Result<Duration, Error> {
+        Ok(Duration::from_secs(self.within(1..=MAX_NUMBER)?.into()))
+    }
+
+    /// `None` for 0.
+    pub fn optional_seconds(&self) -> Result<Option<Duration>, Error> {
+        let seconds = self.within(0..=MAX_NUMBER)?;
+        Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())))
+    }
+}
