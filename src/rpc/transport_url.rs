@@ -91,7 +91,11 @@ fn broker(item: &str, number: usize) -> Result<Broker, TransportUrlError> {
 }
 
 fn host_and_port(address: &str) -> Option<(&str, &str)> {
-    let is_ipv6 = |text: &str| split(text, '%').0.parse::<Ipv6Addr>().is_ok() && text.is_ascii();
+    let is_name = |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    let is_ipv6 = |text| {
+        let (address, zone) = split(text, '%');
+        address.parse::<Ipv6Addr>().is_ok() && is_name(zone)
+    };
     if let Some(bracketed) = address.strip_prefix('[') {
         let (host, rest) = bracketed.split_once(']').filter(|(host, _)| is_ipv6(host))?;
         return Some((host, if rest.is_empty() { rest } else { rest.strip_prefix(':')? }));
@@ -100,8 +104,7 @@ fn host_and_port(address: &str) -> Option<(&str, &str)> {
         return Some((address, ""));
     }
     let (host, port) = split(address, ':');
-    let is_name = host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-    (is_name && !host.is_empty()).then_some((host, port))
+    (is_name(host) && !host.is_empty()).then_some((host, port))
 }
 
 fn options(query: &str) -> Result<Vec<(String, String)>, TransportUrlError> {
@@ -164,6 +167,7 @@ mod tests {
             ("RABBIT://u:p@a:1,,b/", "u p a:1|guest guest b:5672"),
             ("rabbit://u:p@a:1,\nv:q@b:2", "u p a:1|v q b:2"),
             ("rabbit://u%40x:p:@+%2F%C3%A9@a", "u@x p:@+/é a:5672"),
+            ("rabbit://[fe80::1%eth0]:1", "guest guest [fe80::1%eth0]:1"),
             ("rabbit://u@a,:p@b", "u guest a:5672|guest p b:5672"),
             ("rabbit://u:p@[::1]:1,u:p@[::2],u:p@::3", "u p [::1]:1|u p [::2]:5672|u p [::3]:5672"),
         ];
@@ -206,6 +210,8 @@ mod tests {
             ("rabbit://a,u:hunter2@h:65536", Port(2)),
             ("rabbit://u:hunter2@", Host(1)),
             ("rabbit://u:hunter2@[::1", Host(1)),
+            ("rabbit://u:hunter2@fe80::1%eth0]:1", Host(1)),
+            ("rabbit://u:hunter2@[fe80::1%a\0]", Host(1)),
             ("rabbit://u:hunter2%ff@h", Encoding),
             (&format!("rabbit://{}", "h,".repeat(MAX_BYTES)), TooLong),
         ];
