@@ -104,7 +104,7 @@ fn host_and_port(address: &str) -> Option<(&str, &str)> {
         return Some((address, ""));
     }
     let (host, port) = split(address, ':');
-    (is_name(host) && !host.is_empty()).then_some((host, port))
+    (is_name(host) && !host.is_empty() && !port.contains(':')).then_some((host, port))
 }
 
 fn options(query: &str) -> Result<Vec<(String, String)>, TransportUrlError> {
