@@ -97,7 +97,7 @@ impl Report {
             let written = (entry.section.as_str(), entry.key.as_str());
             let (section, key) = options::new_name(written.0, written.1).unwrap_or(written);
             if !self.values.is_used(&options::title(section, key)) {
-                sections.entry(entry.section.clone()).or_default().insert(written.1);
+                sections.entry(entry.section.clone()).or_default().insert(key_shown(written.1));
             }
         }
         let is_outside_files =
@@ -126,4 +126,9 @@ impl Report {
             value => value.clone(),
         }
     }
+}
+
+/// Where the `=` was forgotten, the "key" runs on into the value, which may be a password.
+fn key_shown(key: &str) -> &str {
+    key.split(char::is_whitespace).next().unwrap_or(key)
 }

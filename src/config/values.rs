@@ -16,7 +16,7 @@ use super::{
     resolve::{Resolved, Resolver, convert, mismatch},
     sources::Sources,
 };
-use crate::rpc::TransportUrl;
+use crate::rpc::{TransportUrl, TransportUrlError};
 
 /// About 68 years, which can still be added to any clock.
 pub(super) const MAX_NUMBER: u32 = i32::MAX as u32;
@@ -50,14 +50,19 @@ impl Values {
     pub fn apply_transport_url(&mut self) -> Result<TransportUrl, Error> {
         let setting = self.get("DEFAULT", "transport_url");
         let url: TransportUrl = setting.text().parse().map_err(|cause| setting.refuse(cause))?;
-        // With a `?` in a password, what looks like the query is the rest of that password.
-        let secret = setting.text().split_once('?').is_some_and(|(_, query)| query.contains('@'));
+        // After a `/` or `?` in a password, the rest of it would pass for the vhost or the query.
+        let after_scheme = setting.text().split_once("://").map_or("", |(_, rest)| rest);
+        let (brokers, tail) = after_scheme.split_once(['/', '?', '#']).unwrap_or((after_scheme, ""));
+        if tail.contains('@') && brokers.rsplit(',').next().is_some_and(|last| !last.contains('@')) {
+            return Err(setting.refuse(TransportUrlError::Unescaped));
+        }
+        let secret = tail.contains('@');
         let origin = Origin::Query(Box::new(setting.resolved.origin.clone()));
         let mut overrides = Vec::new();
         for (name, text) in &url.query {
             let name = options::new_name(RABBIT, name).map_or(name.as_str(), |(_, name)| name);
             let spec = options::find(RABBIT, name).ok_or_else(|| match secret {
-                true => setting.refuse("its query names no option; in a password, write ? as %3F"),
+                true => setting.refuse(TransportUrlError::Unescaped),
                 false => setting.refuse(format!("{name:?} in its query is no option of [{RABBIT}]")),
             })?;
             let refuse =

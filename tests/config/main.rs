@@ -1,0 +1,8 @@
+//! Configuration and logging, from flags and files to settings and sinks.
+
+mod logs;
+mod manual;
+mod oslo;
+mod settings;
+mod slips;
+mod support;
