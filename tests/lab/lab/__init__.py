@@ -4,7 +4,7 @@ Tenants are made through the Neutron API, the agent is a black box, and the remo
 """
 
 from .agent import Agent, kill
-from .hosts import LAB, SITE_ADDRESS, TOOLS, Outage, enter, name_host, processes, pss_mib, service, sh
+from .hosts import LAB, SITE_ADDRESS, TOOLS, Outage, enter, name_host, processes, pss_mib, service, sh, start_worker
 from .neutron import PROJECT, Resource, api, endpoint_group, policy, public_network, sql
 from .site import Site
 from .tenant import Tenant
@@ -17,5 +17,6 @@ __all__ = [
     "Tenant", "Tunnel",
     "api", "blocked", "counted", "endpoint_group", "enter", "established", "kill", "lossless", "name_host",
     "policy", "processes",
-    "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql", "throughout", "transfer", "until",
+    "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql", "start_worker",
+    "throughout", "transfer", "until",
 ]  # fmt: skip

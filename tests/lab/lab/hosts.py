@@ -3,13 +3,17 @@
 import itertools
 import os
 import subprocess
+import time
 from pathlib import Path
+
+from .waiting import until
 
 LAB = Path(os.environ["LAB"])
 TOOLS = Path(os.environ["LAB_TOOLS"])
 CLOUD = Path(__file__).resolve().parent.with_name("cloud")
 CONTROL_ADDRESS = "192.0.2.1"
 SITE_ADDRESS = "198.18.0.1"
+WORKERS = {"api", "rpc"}
 serial = itertools.count()
 
 
@@ -40,6 +44,22 @@ def service(action, name):
     subprocess.run([CLOUD, action, name], check=True)
 
 
+def start_worker(name):
+    """Starts one of Neutron's processes, and asks for heartbeats: it knows no VPN agent before the next one."""
+    log = LAB / "log" / f"{name}.log"
+    log.touch()
+
+    def starts():
+        return log.read_text().count("has finished the post initialization")
+
+    before = starts()
+    service("start", name)
+    until(lambda: starts() > before, 120, f"{name} starts", pause=0.2)
+    # The VPN plugin subscribes after that line, and logs nothing.
+    time.sleep(1)
+    sh("control", "ovn-nbctl set NB_Global . nb_cfg=$(($(ovn-nbctl get NB_Global . nb_cfg) + 1))")
+
+
 class Outage:
     """Stops lab services, and starts them again."""
 
@@ -54,12 +74,15 @@ class Outage:
     def end(self, *names):
         for name in names or self.stopped[::-1]:
             self.stopped.remove(name)
-            service("start", name)
+            if name in WORKERS:
+                start_worker(name)
+            else:
+                service("start", name)
             if name == "sb":
                 # Neutron itself can be left believing that every agent is dead.
-                for worker in {"api", "rpc"} - set(self.stopped):
+                for worker in WORKERS - set(self.stopped):
                     service("stop", worker)
-                    service("start", worker)
+                    start_worker(worker)
 
 
 def name_host(name, address):

@@ -2,13 +2,14 @@
 
 import pytest
 
-from lab import LAB, Tunnel, established, name_host, service, soon, spis, sql, throughout
+from lab import LAB, Tunnel, established, name_host, service, soon, spis, sql, start_worker, throughout
 
 
 @pytest.fixture
-def older_server(outage):
+def older_server(agent, outage):
     outage.begin("rpc")
-    service("start", "older-rpc")
+    start_worker("older-rpc")
+    agent.wait_for_heartbeat()
     yield
     service("stop", "older-rpc")
 

@@ -172,7 +172,8 @@ def test_ipv6_tenant_subnets_work_once_ovn_has_the_route(new_tenant):
     )
     (port,) = api("GET", f"ports?device_id={tenant.router.id}&fixed_ips=ip_address=169.254.0.1")["ports"]
     route = f"neutron-{tenant.router.id} {tunnel.remote_cidrs[0]}"
-    sh("control", f"ovn-nbctl --if-exists lr-route-del {route} -- lr-route-add {route} {next_hop} lrp-{port['id']}")
+    sh("control", f"ovn-nbctl --if-exists lr-route-del {route}")
+    sh("control", f"ovn-nbctl lr-route-add {route} {next_hop} lrp-{port['id']}")
     soon(lambda: tunnel.carries(vm), "the VM reaches the site")
 
 

@@ -1,6 +1,8 @@
 """The agent outlasts whatever it depends on."""
 
-from lab import Tunnel, established, lossless, soon, spis, throughout
+import signal
+
+from lab import Tunnel, established, lossless, service, soon, spis, throughout
 
 
 def link_is(agent, name, up):
@@ -14,7 +16,7 @@ def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, o
     log = agent.follow_log()
     agent.config = "[DEFAULT]\nrpc_response_timeout = 3"
     agent.start()
-    for link, service, named in [
+    for link, server, named in [
         ("ovs", "gw1-ovsdb", "db.sock"),
         ("southbound", "sb", "6642"),
         ("rabbitmq", "rabbit", "5672"),
@@ -25,8 +27,8 @@ def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, o
         throughout(lambda: log().count(named) == said and agent.running(), 4, "it does not say so at each retry")
         assert agent.ask("health").returncode != 0
         assert agent.ask("health", "--liveness").returncode == 0
-        outage.end(service)
-        soon(lambda: link_is(agent, link, True), f"it carries on when {service} arrives", extra=45)
+        outage.end(server)
+        soon(lambda: link_is(agent, link, True), f"it carries on when {server} arrives", extra=45)
     outage.end()
     established(tunnel, vm, extra=45)
 
@@ -52,6 +54,17 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
         soon(lambda: link_is(agent, "neutron", False), "the agent notices")
     outage.end()
     soon(lambda: not tunnel.children() and tunnel.status() == "DOWN", "the change takes effect", extra=45)
+
+
+def test_a_restarted_rpc_server_that_knows_no_agent_yet_deletes_nothing(tunnel, agent, vm):
+    """Until the agent's next heartbeat, for which nobody asks here, the server answers with an empty list."""
+    before = spis(tunnel)
+    service("stop", "rpc")
+    service("start", "rpc")
+    agent.process.send_signal(signal.SIGHUP)
+    throughout(lambda: spis(tunnel) == before, 70, "the tunnel stays")
+    assert tunnel.carries(vm)
+    agent.wait_for_heartbeat()
 
 
 def test_a_wrong_host_name_deletes_nothing(tunnel, reconfigure, agent, vm):

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from lab import established, service, soon, spis
+from lab import established, service, soon, spis, start_worker
 
 
 def test_a_moved_router_carries_traffic_again(other, tunnel, tenant, vm, agent):
@@ -29,11 +29,12 @@ def test_a_chassis_that_missed_the_move_lets_go_and_stays_quiet(other, tunnel, t
 @pytest.mark.slow
 def test_automatic_failover(other, tunnel, tenant, vm, agent):
     before = spis(tunnel)
-    agent.stop(signal.SIGKILL)
-    # An agent is dead once it has fallen behind nb_cfg for long enough.
-    other.wait_for_heartbeat()
-    service("start", "failover")
+    start_worker("failover")
     try:
+        # The worker learns of an agent from its next heartbeat, and counts one that lags behind nb_cfg as dead.
+        agent.wait_for_heartbeat()
+        agent.stop(signal.SIGKILL)
+        other.wait_for_heartbeat()
         soon(lambda: tenant.hosting_agent().get("host") == "gw2", "Neutron moves the router", extra=120)
         soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "gw2 carries the traffic", extra=30)
     finally:
