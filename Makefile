@@ -25,6 +25,7 @@ test-lab: build
 
 test-slow: build
 	tests/lab/setup lab test debian13
+	cargo test --locked --tests -- --ignored
 	LABS=$${LABS:-2} tests/lab/check -m slow $(ARGS)
 
 test-kernel: build
