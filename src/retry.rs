@@ -1,8 +1,19 @@
-//! Back-off with a cap on its delay and none on its count.
+//! When to try again: back-off with a cap on its delay and none on its count, and a shared beat.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
+use tokio::time::{Instant, sleep_until};
+
+/// How often watchers check what raises no event.
+pub const BEAT: Duration = Duration::from_secs(15);
+
+/// Waits for the next multiple of `BEAT`, so that hundreds of watchers cost the process one wake-up.
+pub async fn next_beat() {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let passed = FIRST.elapsed().as_secs() / BEAT.as_secs();
+    sleep_until(*FIRST + Duration::from_secs((passed + 1) * BEAT.as_secs())).await;
+}
 
 /// Doubles from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
 /// which failed together do not return together.

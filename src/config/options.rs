@@ -155,6 +155,8 @@ const VPNAGENT: &[Spec] = &[
     option("split_narrowed_selectors", Boolean, ON,
         "With IKEv2, add an SA for each pair of subnets that the peer narrowed away. Turn it off for peers \
          that allow one SA, such as AWS."),
+    option("force_udp_encapsulation", Boolean, OFF,
+        "Wrap ESP in UDP even without a NAT, for paths or peers that lose bare ESP."),
     option("transit_mtu", Kind::Integer { min: 0, max: 65535 }, is("0"),
         "The MTU of a router's transit port, at least 576; 0 derives it from the chassis's tunnel interface."),
     option("restore_from_disk", Boolean, OFF,

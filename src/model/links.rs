@@ -25,6 +25,8 @@ pub enum SouthboundEvent {
     Registered(Registration),
     /// We caught up from two or more behind `nb_cfg`: the server may have withheld casts.
     Lapsed,
+    /// An announcement that the agent asked for has been committed.
+    Announced,
     /// How many `nb_cfg` bumps are unanswered, whenever that changes.
     Lag(u64),
 }

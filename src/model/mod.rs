@@ -3,9 +3,11 @@
 mod connection;
 mod identity;
 mod ids;
+mod job;
 mod links;
 mod policy;
 mod router;
+pub mod snapshot;
 mod status;
 mod transit;
 mod tunnel;
@@ -18,6 +20,7 @@ pub use connection::{
 };
 pub use identity::Identity;
 pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId};
+pub use job::{Depth, Job, Outcome};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
 pub use policy::{
     AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,

@@ -32,6 +32,35 @@ impl Reason {
             _ => Status::Down,
         }
     }
+
+    /// What the operator should check.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Connecting => "A negotiation is under way. If it lasts, read the connection's logs.",
+            Self::NoResponse => {
+                "Check the peer's address, that it is running, and that UDP 500 and 4500 reach it."
+            }
+            Self::AuthenticationFailed => "Compare the pre-shared key and both identities with the peer's.",
+            Self::NoIkeProposal => {
+                "Compare the IKE policy with the peer's, and check that it expects our address."
+            }
+            Self::NoEspProposal => "Compare the IPsec policy, including its PFS group, with the peer's.",
+            Self::SelectorsRefused => {
+                "Compare the local and peer subnets with the peer's, which mirror them."
+            }
+            Self::DeadPeer => "The peer stopped answering. Check it and the path to it.",
+            Self::WaitingForPeer => "The connection is response-only: have the peer initiate.",
+            Self::UnresolvedPeer => "Check that this host can resolve the peer's name.",
+            Self::InvalidConfiguration => "Correct the connection or its policies in Neutron.",
+            Self::PortNotBound => {
+                "Check ovn-controller, and that Neutron binds the router's VPN ports to this host."
+            }
+            Self::Disabled => "Set admin_state_up on the connection and on its VPN service.",
+            Self::LocalFailure => {
+                "Read the agent's log and the connection's logs: the fault is on this host."
+            }
+        }
+    }
 }
 
 /// One entry of `update_status`. It is always sent with the pending flag.

@@ -1,6 +1,6 @@
 //! What the agent asks of an IPsec daemon, and what it hears back.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -49,8 +49,6 @@ pub enum Order {
     },
     /// End the connection's SAs and no other's.
     Close,
-    /// The peer is dead: drop the IKE SA that carries the connection, without waiting for it.
-    Abandon,
 }
 
 /// A connection as its daemon has it.
@@ -89,9 +87,6 @@ pub enum DaemonEvent {
     Lost,
     /// A negotiation failed, or with `DeadPeer` an SA did.
     Failed(ConnectionId, Reason),
-    /// A request on an established IKEv2 SA has had no answer for this long. IKEv2 daemons have no
-    /// DPD timeout for a single connection, so the agent applies it.
-    Unanswered(ConnectionId, Duration),
     /// One line of the daemon's log.
     Logged(ConnectionId, String),
 }

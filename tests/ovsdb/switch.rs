@@ -178,6 +178,7 @@ async fn plugging_and_unplugging_write_only_what_is_missing() {
         switch.plug(request(1)).await.unwrap();
         let name = "vg1".into();
         let port = SwitchPort {
+            attached: false,
             name,
             id: id(1),
             router: Some(ROUTER),

@@ -19,6 +19,7 @@ pub struct IpsecOptions {
     pub pluto: PlutoOptions,
     pub strict_proposals: bool,
     pub split_narrowed_selectors: bool,
+    pub force_udp_encapsulation: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,7 @@ pub(in crate::config) fn options(values: &Values, warnings: &mut Vec<String>) ->
         },
         strict_proposals: values.get("vpnagent", "strict_proposals").is_on(),
         split_narrowed_selectors: values.get("vpnagent", "split_narrowed_selectors").is_on(),
+        force_udp_encapsulation: values.get("vpnagent", "force_udp_encapsulation").is_on(),
     })
 }
 

@@ -13,7 +13,7 @@ use tokio::{
 use uuid::Uuid;
 
 use super::{error::Error, settings::SwitchSettings};
-use crate::model::SwitchEvent;
+use crate::model::{RouterId, SwitchEvent};
 use queue::Request;
 use view::{SharedView, View, Wish};
 
@@ -49,6 +49,10 @@ impl Switch {
     /// Every interface that may be ours, in order of name. Instances have `tap` interfaces too.
     pub fn ports(&self) -> Result<Vec<SwitchPort>, Error> {
         Ok(self.view.lock().current()?.ports())
+    }
+
+    pub fn ports_of(&self, router: RouterId) -> Result<Vec<SwitchPort>, Error> {
+        Ok(self.view.lock().current()?.ports_of(router))
     }
 
     pub fn port(&self, name: &str) -> Result<Option<SwitchPort>, Error> {

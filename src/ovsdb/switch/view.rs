@@ -30,6 +30,8 @@ pub struct SwitchPort {
     pub internal: bool,
     /// It is on the integration bridge.
     pub on_bridge: bool,
+    /// ovs-vswitchd has set it up.
+    pub attached: bool,
     /// ovn-controller has installed its flows.
     pub bound: bool,
     /// Why ovs-vswitchd cannot use it.
@@ -136,6 +138,16 @@ impl View {
         ports
     }
 
+    pub fn ports_of(&self, router: RouterId) -> Vec<SwitchPort> {
+        let router = router.to_string();
+        let is_its = |name: &&str| {
+            self.replica
+                .named("Interface", name)
+                .is_some_and(|row| row.external_id(ROUTER_KEY) == Some(&router))
+        };
+        self.interface_names().filter(is_its).filter_map(|name| self.port(name)).collect()
+    }
+
     pub fn port(&self, name: &str) -> Option<SwitchPort> {
         PREFIXES.iter().find(|&prefix| name.starts_with(prefix))?;
         let interface = self.replica.named("Interface", name)?;
@@ -147,6 +159,7 @@ impl View {
             router: interface.external_id(ROUTER_KEY).and_then(|id| id.parse().ok()),
             internal: interface.text("type") == "internal",
             on_bridge: bridge.zip(port).is_some_and(|(bridge, port)| bridge.refers_to("ports", port)),
+            attached: interface.integer("ofport").is_some_and(|ofport| ofport > 0),
             bound: interface.external_id("ovn-installed") == Some("true"),
             failed: match (interface.text("error"), interface.integer("ofport")) {
                 ("", Some(-1)) => Some("ovs-vswitchd could not attach it".into()),

@@ -1,0 +1,65 @@
+//! One pass over one router: what it is given and what it finds.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use super::{
+    connection::Subnets,
+    ids::{ConnectionId, RouterId},
+    router::Router,
+    transit::Transit,
+    tunnel::{Observed, Order, Tunnel, Wanted},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: RouterId,
+    pub router: Arc<Router>,
+    /// Without them only a daemon that already runs is looked after.
+    pub transit: Option<Arc<Transit>>,
+    /// The chassis's Geneve endpoint.
+    pub encap_ip: Option<IpAddr>,
+    /// The server is within reach, and this is still what it last said.
+    pub is_confirmed: bool,
+    /// The enabled connections.
+    pub wanted: BTreeMap<ConnectionId, Wanted>,
+    pub depth: Depth,
+    /// To be carried out in this order.
+    pub orders: Vec<(ConnectionId, Order)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// Nothing has changed since a full pass: carry out the orders and list the SAs.
+    Tunnels,
+    /// Also converge the namespace, the daemon and its configuration.
+    Full,
+}
+
+impl Job {
+    pub fn tunnels(&self) -> Vec<Tunnel> {
+        let running = |wanted: &Wanted| match wanted {
+            Wanted::Run(tunnel) => Some(tunnel.clone()),
+            Wanted::Keep => None,
+        };
+        self.wanted.values().filter_map(running).collect()
+    }
+
+    /// Of every valid connection, enabled or not.
+    pub fn subnets(&self) -> Vec<Subnets> {
+        let valid =
+            self.router.connections.values().filter_map(|connection| connection.settings.as_ref().ok());
+        valid.map(|settings| settings.subnets.clone()).collect()
+    }
+
+    pub fn has_unknown_subnets(&self) -> bool {
+        self.router.connections.values().any(|connection| connection.settings.is_err())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// Each wanted connection as the daemon has it, or `None` if no daemon could be asked.
+    pub tunnels: Option<BTreeMap<ConnectionId, Observed>>,
+    /// What needs another pass.
+    pub failure: Option<String>,
+}

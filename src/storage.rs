@@ -1,0 +1,108 @@
+//! Files that only the agent's user may read, written so that a crash never leaves half of one.
+
+use std::{
+    fs::{self, DirBuilder, OpenOptions},
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, OpenOptionsExt},
+    },
+    path::Path,
+    str::FromStr,
+};
+
+use anyhow::{Context, Result};
+
+pub fn create_directory(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Replaces the file in one step, with mode 0600. A power cut may still leave it empty.
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, contents.as_ref(), |_| Ok(()))
+}
+
+/// Like `write`, but waits for the disk.
+pub fn write_durably(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, contents.as_ref(), fs::File::sync_all)
+}
+
+fn replace(path: &Path, contents: &[u8], finish: fn(&fs::File) -> io::Result<()>) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    let replace = || {
+        ignore_missing(fs::remove_file(&draft))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.write_all(contents)?;
+        finish(&file)?;
+        fs::rename(&draft, path)
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    ignore_missing(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The `version` field that each of our JSON files has.
+pub fn format_version(json: &[u8]) -> Option<u32> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    serde_json::from_slice(json).ok().map(|Versioned { version }| version)
+}
+
+/// Removes a file or a whole directory, if it exists.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    ignore_missing(removed).map(drop).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// A unix socket's path may have only 107 bytes. This one is short, and valid while the file is open.
+pub fn socket_path(directory: &Path, name: &str) -> io::Result<(fs::File, String)> {
+    let directory = fs::File::open(directory)?;
+    let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd());
+    Ok((directory, path))
+}
+
+/// The entries of `directory` whose name, less any extension, is a `T`.
+pub fn list<T: FromStr>(directory: &Path) -> Result<Vec<T>> {
+    let entries = ignore_missing(fs::read_dir(directory))
+        .with_context(|| format!("cannot list {}", directory.display()))?;
+    Ok(entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok())
+        .collect())
+}
+
+fn ignore_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_replaced_file_is_private_whatever_was_there() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("key");
+        for leftover in [&path, &directory.path().join("key.new")] {
+            fs::write(leftover, "readable").unwrap();
+        }
+        write(&path, "secret").unwrap();
+        assert_eq!(read(&path).unwrap().unwrap(), b"secret");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        remove(&path).unwrap();
+        remove(&path).unwrap();
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+    }
+}
