@@ -5,10 +5,10 @@
 
 mod pulse;
 
-use std::{convert::Infallible, future::pending};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use tokio::{
-    sync::{mpsc::UnboundedSender, watch},
+    sync::{Notify, mpsc::UnboundedSender, watch},
     time::{Instant, sleep_until},
 };
 
@@ -22,9 +22,11 @@ use crate::{
 use pulse::{Pulse, SPREAD};
 
 /// Never ends, and logs its own outages. It connects once `chassis` has a name.
+/// `announce` asks for a write that Neutron will notice.
 pub async fn run(
     settings: SouthboundSettings,
     mut chassis: watch::Receiver<Option<String>>,
+    announce: Arc<Notify>,
     events: UnboundedSender<SouthboundEvent>,
 ) {
     let tell = move |event| {
@@ -33,7 +35,7 @@ pub async fn run(
     let mut name = next_name(&mut chassis, None).await;
     loop {
         name = tokio::select! {
-            never = beat_as(&name, &settings, &tell) => match never {},
+            never = beat_as(&name, &settings, &announce, &tell) => match never {},
             renamed = next_name(&mut chassis, Some(&name)) => renamed,
         };
         tell(SouthboundEvent::Unregistered);
@@ -51,13 +53,14 @@ async fn next_name(chassis: &mut watch::Receiver<Option<String>>, old: Option<&s
 async fn beat_as(
     chassis: &str,
     settings: &SouthboundSettings,
+    announce: &Notify,
     tell: &impl Fn(SouthboundEvent),
 ) -> Infallible {
     let mut southbound = Southbound::new(settings, chassis);
     let mut pulse = Pulse::new(chassis);
     loop {
         let mut link = southbound.connect(|cause| tell(SouthboundEvent::Disconnected(cause))).await;
-        let Err(error) = serve(&mut link, &mut pulse, tell).await;
+        let Err(error) = serve(&mut link, &mut pulse, announce, tell).await;
         pulse.disconnected();
         tell(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
     }
@@ -66,6 +69,7 @@ async fn beat_as(
 async fn serve(
     link: &mut Link,
     pulse: &mut Pulse,
+    announce: &Notify,
     tell: &impl Fn(SouthboundEvent),
 ) -> Result<Infallible, Error> {
     loop {
@@ -78,6 +82,7 @@ async fn serve(
             news = link.next() => if let News::Written(applied) = news? {
                 pulse.written(applied);
             },
+            () = announce.notified() => pulse.announce(),
             () = sleep_until(step.wake.unwrap_or_else(Instant::now)), if step.wake.is_some() => {}
         }
     }

@@ -46,6 +46,7 @@ enum Standing {
 
 struct InFlight {
     alerts: bool,
+    announces: bool,
 }
 
 pub struct Pulse {
@@ -57,6 +58,8 @@ pub struct Pulse {
     /// Neutron may have dropped the agent or marked it down. It looks again only when the value
     /// of sb-cfg changes.
     must_alert: bool,
+    must_announce: bool,
+    has_announced: bool,
     in_flight: Option<InFlight>,
     /// A write has been committed since we last were not registered.
     committed: bool,
@@ -76,6 +79,8 @@ impl Pulse {
             standing: Standing::Unknown,
             reference: None,
             must_alert: false,
+            must_announce: false,
+            has_announced: false,
             in_flight: None,
             committed: false,
             lag: None,
@@ -84,6 +89,11 @@ impl Pulse {
             pace: Backoff::exact(FIRST_RETRY, SPREAD),
             register_at: None,
         }
+    }
+
+    /// Changes sb-cfg, so that a server process that started after our last write learns of us.
+    pub fn announce(&mut self) {
+        self.must_announce = true;
     }
 
     /// `delay` is how long a bump that is first seen now waits for its answer.
@@ -118,7 +128,12 @@ impl Pulse {
         if registered {
             self.register(private, chassis, &mut step);
         }
+        if std::mem::take(&mut self.has_announced) {
+            step.events.push(SouthboundEvent::Announced);
+            self.answer_at = Some(now);
+        }
         let due = match (registered, current) {
+            (true, _) if self.must_announce => now,
             (true, true) => {
                 self.answer_at = None;
                 return step;
@@ -138,7 +153,10 @@ impl Pulse {
             self.register_at = Some(now + self.pace.next_delay());
         }
         self.answer_at = None;
-        self.in_flight = Some(InFlight { alerts: std::mem::take(&mut self.must_alert) });
+        self.in_flight = Some(InFlight {
+            alerts: std::mem::take(&mut self.must_alert),
+            announces: std::mem::take(&mut self.must_announce),
+        });
         // If the right value is there already, Neutron would not notice the write. It does notice
         // one less, which still counts as alive, and the next answer puts that right.
         let sb_cfg = if current { rows.nb_cfg.wrapping_sub(1) } else { rows.nb_cfg };
@@ -151,6 +169,7 @@ impl Pulse {
     pub fn written(&mut self, applied: bool) {
         let Some(write) = self.in_flight.take() else { return };
         self.must_alert |= write.alerts && !applied;
+        self.has_announced = write.announces && applied;
         self.committed = applied;
     }
 
@@ -200,7 +219,7 @@ impl Pulse {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use SouthboundEvent::{Lag, Lapsed, Unregistered};
+    use SouthboundEvent::{Announced, Lag, Lapsed, Unregistered};
 
     const GW1: &str = "ffa70bcf-b618-506b-97b0-a528dc85e995";
     const DELAY: Duration = Duration::from_secs(2);
@@ -330,6 +349,18 @@ mod tests {
         assert_eq!(bench.settle(), (vec![Lag(1), Lag(0)], vec![8]));
         bench.rows.nb_cfg = 0;
         assert_eq!(bench.settle(), (vec![], vec![0]));
+    }
+
+    #[test]
+    fn an_announcement_changes_the_value_and_puts_it_right_at_once() {
+        let mut bench = Bench::registered_at(5);
+        let began = bench.now;
+        bench.pulse.announce();
+        assert_eq!(bench.settle(), (vec![Lag(1), Announced, Lag(0)], vec![4, 5]));
+        bench.rows.nb_cfg = 6;
+        bench.pulse.announce();
+        assert_eq!(bench.settle(), (vec![Lag(1), Lag(0), Announced], vec![6]));
+        assert_eq!(bench.now, began);
     }
 
     #[test]

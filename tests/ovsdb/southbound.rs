@@ -34,7 +34,7 @@ pub fn beat_as(
     chassis: watch::Receiver<Option<String>>,
 ) -> Events<SouthboundEvent> {
     let (sender, events) = mpsc::unbounded_channel();
-    tokio::spawn(heartbeat::run(settings, chassis, sender));
+    tokio::spawn(heartbeat::run(settings, chassis, Default::default(), sender));
     Events(events)
 }
 
