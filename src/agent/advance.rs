@@ -1,0 +1,92 @@
+//! Turns the state into effects, and says when to look again.
+
+use std::time::Instant;
+
+use super::{events::Effect, state::Agent};
+use crate::model::Depth;
+
+/// Enough to keep the server's workers busy, and few enough that a fetch is not stuck behind them.
+const MAX_TRANSIT_CALLS: usize = 8;
+
+impl Agent {
+    /// Everything that is due. Each effect must be answered with its event.
+    pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        if std::mem::take(&mut self.fetcher.must_announce) {
+            effects.push(Effect::Announce);
+        }
+        if self.fetcher.start(&self.links, now) {
+            effects.push(Effect::Fetch);
+        }
+        self.fetch_transit(&mut effects, now);
+        for (&id, hosted) in &mut self.hosted {
+            hosted.judge(id, &self.links, self.passes.failures(id), now);
+            for (&connection, tracker) in &mut hosted.trackers {
+                effects.extend(tracker.start_lookup(now).map(|name| Effect::Resolve(id, connection, name)));
+            }
+            if hosted.next_look(&self.links, self.poll_interval, now).is_some_and(|at| at <= now)
+                && !self.passes.is_running(id)
+            {
+                self.passes.request(id, Depth::Tunnels);
+            }
+        }
+
+        let is_current = self.links.broker.is_up() && !self.fetcher.is_suspect();
+        for (id, depth) in self.passes.start(now) {
+            effects.push(match self.hosted.get_mut(&id) {
+                Some(hosted) => Effect::Converge(hosted.job(
+                    id,
+                    depth,
+                    &self.links,
+                    is_current && self.links.neutron.is_up(),
+                    now,
+                )),
+                None => Effect::TearDown(id),
+            });
+        }
+        self.reporter.retry_at.take_if(|at| *at <= now);
+        if is_current {
+            effects.extend(
+                self.reporter
+                    .start(self.hosted.values().filter(|hosted| !hosted.is_doubted))
+                    .map(Effect::Report),
+            );
+        }
+        effects
+    }
+
+    /// Routers that have no ports yet go first, and those whose call has failed last.
+    fn fetch_transit(&mut self, effects: &mut Vec<Effect>, now: Instant) {
+        if !self.links.broker.is_up() || self.fetcher.last_answer.is_none() {
+            return;
+        }
+        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= now);
+        let mut due: Vec<_> = self
+            .hosted
+            .iter_mut()
+            .filter(|(id, hosted)| is_due(hosted.transit.due) && !self.fetching_transit.contains(id))
+            .collect();
+        due.sort_by_key(|(_, hosted)| (hosted.transit.error.is_some(), hosted.transit.details.is_some()));
+        for (&id, hosted) in due.into_iter().take(MAX_TRANSIT_CALLS - self.fetching_transit.len()) {
+            hosted.transit.due = None;
+            self.fetching_transit.insert(id);
+            effects.push(Effect::FetchTransit(id));
+        }
+    }
+
+    /// When `advance` next has work if no event comes. Whatever is overdue after an `advance` at `now`
+    /// waits for an event.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let routers = self.hosted.values().flat_map(|hosted| {
+            let connections = hosted.trackers.values().map(move |tracker| tracker.deadline(now));
+            connections.chain([hosted.transit.due, hosted.next_look(&self.links, self.poll_interval, now)])
+        });
+        let own = [self.fetcher.deadline(&self.links), self.passes.deadline(), self.reporter.retry_at];
+        routers.chain(own).flatten().filter(|&at| at > now).min()
+    }
+
+    /// Whether a look at some router's tunnels is under way.
+    pub fn is_looking(&self) -> bool {
+        self.passes.is_looking()
+    }
+}

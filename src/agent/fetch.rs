@@ -1,0 +1,201 @@
+//! When to ask the server for our routers, and how much of an answer to believe.
+//!
+//! A fetch is a write: it binds every unscheduled router to the caller. So it happens only where a cast
+//! came or may have been lost, and never because of a removal.
+
+use std::{
+    collections::BTreeSet,
+    mem,
+    time::{Duration, Instant},
+};
+
+use super::links::Links;
+use crate::{
+    model::{Listing, RouterId},
+    retry::Backoff,
+};
+
+/// How long the server must go on answering `[]` before running tunnels are given up.
+pub const DOUBT: Duration = Duration::from_secs(40);
+/// For an announcement that is never committed.
+const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Fetcher {
+    due: Option<Instant>,
+    in_flight: Option<Request>,
+    /// Routers that casts have named since the last fetch began.
+    named: BTreeSet<RouterId>,
+    backoff: Backoff,
+    resync_interval: Option<Duration>,
+    /// When the present run of `[]` began.
+    empty_since: Option<Instant>,
+    /// An answer since the last registration showed that the server knows us.
+    is_confirmed: bool,
+    /// Something may have moved our routers away since the last answered fetch began.
+    is_suspect: bool,
+    pub must_announce: bool,
+    pub last_answer: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Request {
+    began: Instant,
+    named: BTreeSet<RouterId>,
+    server_knew_us: bool,
+    clears_suspicion: bool,
+    /// Removed since it began: its answer must not revive them.
+    tombstones: BTreeSet<RouterId>,
+}
+
+/// What it means that a router is not in an answer.
+#[derive(Debug, PartialEq)]
+pub enum Absence {
+    Gone,
+    /// Only these are gone, and with `idle` those that run nothing. The others are held.
+    Doubtful {
+        gone: BTreeSet<RouterId>,
+        idle: bool,
+    },
+}
+
+impl Fetcher {
+    pub fn new(resync_interval: Option<Duration>) -> Self {
+        Self {
+            due: None,
+            in_flight: None,
+            named: BTreeSet::new(),
+            backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
+            resync_interval,
+            empty_since: None,
+            is_confirmed: false,
+            is_suspect: true,
+            must_announce: false,
+            last_answer: None,
+        }
+    }
+
+    /// During a fetch, this asks for another after it.
+    pub fn request(&mut self, at: Instant) {
+        self.due = Some(self.due.map_or(at, |due| due.min(at)));
+    }
+
+    pub fn name(&mut self, routers: impl IntoIterator<Item = RouterId>) {
+        self.named.extend(routers);
+    }
+
+    /// The next `[]` may come from a worker that has not heard of us.
+    pub fn unconfirm(&mut self) {
+        self.is_confirmed = false;
+    }
+
+    /// Holds reports back until a later fetch shows which routers are still ours.
+    pub fn suspect(&mut self, now: Instant) {
+        self.is_suspect = true;
+        if let Some(request) = &mut self.in_flight {
+            request.clears_suspicion = false;
+        }
+        self.request(now);
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect
+    }
+
+    pub fn bury(&mut self, router: RouterId) {
+        if let Some(request) = &mut self.in_flight {
+            request.tombstones.insert(router);
+        }
+    }
+
+    pub fn deadline(&self, links: &Links) -> Option<Instant> {
+        self.due.filter(|_| self.in_flight.is_none() && links.broker.is_up())
+    }
+
+    pub fn start(&mut self, links: &Links, now: Instant) -> bool {
+        let is_due = self.deadline(links).is_some_and(|due| due <= now);
+        if is_due {
+            self.due = None;
+            self.in_flight = Some(Request {
+                began: now,
+                named: mem::take(&mut self.named),
+                server_knew_us: links.server_knows_us(now),
+                clears_suspicion: true,
+                tombstones: BTreeSet::new(),
+            });
+        }
+        is_due
+    }
+
+    pub fn failed(&mut self, now: Instant) {
+        if let Some(request) = self.in_flight.take() {
+            self.named.extend(request.named);
+        }
+        let delay = self.backoff.next_delay();
+        self.request(now + delay);
+    }
+
+    /// Strikes the buried routers from `listing`. `held` are the routers that this host has.
+    pub fn answered(
+        &mut self,
+        listing: &mut Listing,
+        held: &BTreeSet<RouterId>,
+        links: &Links,
+        now: Instant,
+    ) -> Option<Absence> {
+        let request = self.in_flight.take()?;
+        self.backoff.reset();
+        self.last_answer = Some(now);
+        self.is_suspect &= !request.clears_suspicion;
+        if let Some(interval) = self.resync_interval {
+            self.request(now + interval);
+        }
+        let is_empty = listing.routers.is_empty() && !listing.partial;
+        listing.routers.retain(|id, _| !request.tombstones.contains(id));
+        if is_empty {
+            return Some(self.judge_empty(request, held, links, now));
+        }
+        (self.empty_since, self.is_confirmed) = (None, true);
+        if listing.partial {
+            self.named.extend(request.named.intersection(held));
+            return Some(Absence::Doubtful { gone: BTreeSet::new(), idle: false });
+        }
+        Some(Absence::Gone)
+    }
+
+    /// `[]` may also mean that `host` is wrong, or that the answering process does not know us: one that
+    /// has just started knows no agent until that agent's next write. So it counts only after an announcement.
+    fn judge_empty(
+        &mut self,
+        request: Request,
+        held: &BTreeSet<RouterId>,
+        links: &Links,
+        now: Instant,
+    ) -> Absence {
+        let registered = links.surely_registered_since().filter(|&since| since <= request.began);
+        let since = registered
+            .map(|registered| self.empty_since.filter(|&since| since >= registered).unwrap_or(request.began));
+        let lasted = since.map_or(Duration::ZERO, |since| request.began - since);
+        self.empty_since = since;
+        if !request.server_knew_us || !links.is_registered() {
+            self.named.extend(request.named.intersection(held));
+            // Without a registration there is nothing to wait for: the next one brings a fetch.
+            if links.is_registered() {
+                let known_from = links.known_from(now);
+                self.must_announce = known_from.is_none() && links.southbound.is_up();
+                self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
+            }
+            return Absence::Doubtful { gone: BTreeSet::new(), idle: false };
+        }
+        if lasted >= DOUBT {
+            (self.empty_since, self.is_confirmed) = (None, true);
+            return Absence::Gone;
+        }
+        if self.is_confirmed && held.is_subset(&request.named) {
+            self.empty_since = None;
+        } else if let Some(since) = since {
+            self.request(since + DOUBT);
+        }
+        Absence::Doubtful { gone: request.named, idle: since.is_some() }
+    }
+}

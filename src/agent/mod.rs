@@ -1,0 +1,20 @@
+//! The pure core. It does no I/O and reads no clock, so each race is a unit test.
+//!
+//! The runtime passes events to `Agent::handle`, performs the effects of `Agent::advance`, and sleeps until
+//! the next event or `Agent::deadline`.
+
+mod advance;
+mod attempts;
+mod events;
+mod fetch;
+mod hosted;
+mod links;
+mod lookup;
+mod passes;
+mod report;
+mod state;
+mod tracker;
+mod view;
+
+pub use events::{Effect, Event, Trace};
+pub use state::{Agent, Options};

@@ -1,0 +1,327 @@
+//! The one owner of all that the agent knows, and how each event changes it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use tracing::{info, warn};
+
+use super::{
+    events::{Event, Trace},
+    fetch::{Absence, Fetcher},
+    hosted::Hosted,
+    links::Links,
+    passes::Passes,
+    report::Reporter,
+};
+use crate::model::{
+    DaemonEvent, Depth, Listing, Outcome, PortId, RouterId, RpcEvent, SouthboundEvent, SwitchEvent,
+};
+
+/// The backstop for drift that raises no event.
+const FULL_PASS_INTERVAL: Duration = Duration::from_secs(600);
+/// Counters this new are not read again for a viewer.
+const FRESH: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub host: String,
+    pub resync_interval: Option<Duration>,
+    pub poll_interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    pub(super) poll_interval: Duration,
+    pub(super) links: Links,
+    pub(super) fetcher: Fetcher,
+    pub(super) reporter: Reporter,
+    pub(super) passes: Passes,
+    pub(super) hosted: BTreeMap<RouterId, Hosted>,
+    /// Found on this host, and neither listed by the server nor known to be gone. They are not touched.
+    pub(super) leftovers: BTreeMap<RouterId, Trace>,
+    /// The last answer said for certain which routers are ours.
+    is_certain: bool,
+    pub(super) fetching_transit: BTreeSet<RouterId>,
+}
+
+impl Agent {
+    pub fn new(options: Options, now: Instant) -> Self {
+        Self {
+            poll_interval: options.poll_interval,
+            links: Links::new(options.host, now),
+            fetcher: Fetcher::new(options.resync_interval),
+            reporter: Reporter::new(),
+            passes: Passes::default(),
+            hosted: BTreeMap::new(),
+            leftovers: BTreeMap::new(),
+            is_certain: false,
+            fetching_transit: BTreeSet::new(),
+        }
+    }
+
+    /// Call `advance` after a batch of these.
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Rpc(event) => self.on_rpc(event, now),
+            Event::Southbound(event) => self.on_southbound(event, now),
+            Event::Switch(event) => self.on_switch(event, now),
+            Event::Daemon(router, event) => self.on_daemon(router, event, now),
+            Event::Drift(router) => self.revisit(router, Depth::Full),
+            Event::Found(traces) => self.on_found(traces),
+            Event::Restored(id, router, transit) if self.fetcher.last_answer.is_none() => {
+                info!(router = %id, "restoring a router from disk until Neutron answers");
+                self.leftovers.remove(&id);
+                let hosted = self.hosted.entry(id).or_insert_with(|| Hosted::new(now));
+                hosted.update(router, now);
+                hosted.transit.fetched(Ok(transit), now);
+                hosted.is_doubted = true;
+                self.revisit(id, Depth::Full);
+            }
+            Event::Restored(..) => {}
+            Event::Resynchronise => {
+                self.fetcher.request(now);
+                self.hosted.values_mut().for_each(|hosted| hosted.transit.due = Some(now));
+                self.revisit_all();
+            }
+            Event::Reset(connection) => {
+                for (&id, hosted) in &mut self.hosted {
+                    if let Some(tracker) = hosted.trackers.get_mut(&connection) {
+                        tracker.reset();
+                        self.passes.request(id, Depth::Tunnels);
+                    }
+                }
+            }
+            Event::Refresh => {
+                for (&id, hosted) in &self.hosted {
+                    if now > hosted.last_look + FRESH
+                        && hosted.trackers.values().any(|t| t.established().is_some())
+                    {
+                        self.passes.request(id, Depth::Tunnels);
+                    }
+                }
+            }
+            Event::Fetched(Ok(listing)) => self.on_listing(listing, now),
+            Event::Fetched(Err(error)) => {
+                if self.links.broker.is_up() && self.links.neutron.fault.as_ref() != Some(&error) {
+                    warn!("waiting for Neutron: {error}");
+                }
+                self.links.neutron.set(Some(error), now);
+                self.fetcher.failed(now);
+            }
+            Event::TransitFetched(id, fetched) => {
+                self.fetching_transit.remove(&id);
+                let Some(hosted) = self.hosted.get_mut(&id) else { return };
+                if let Err(error) = &fetched
+                    && hosted.transit.error.as_ref() != Some(error)
+                {
+                    warn!(router = %id, "cannot get the router's ports from Neutron: {error}");
+                }
+                if hosted.transit.fetched(fetched, now) {
+                    hosted.hurry(now);
+                    self.passes.request(id, Depth::Full);
+                }
+            }
+            Event::Reported(result) => {
+                if let Err(error) = &result {
+                    tracing::debug!("cannot report status yet: {error}");
+                }
+                self.reporter.finish(result.is_ok(), now);
+            }
+            Event::Resolved(id, connection, name, found) => {
+                let tracker =
+                    self.hosted.get_mut(&id).and_then(|hosted| hosted.trackers.get_mut(&connection));
+                if tracker.is_some_and(|tracker| tracker.resolved(&name, found, now)) {
+                    self.passes.request(id, Depth::Full);
+                }
+            }
+            Event::Passed(id, outcome) => self.on_passed(id, outcome, now),
+        }
+    }
+
+    fn revisit(&mut self, router: RouterId, depth: Depth) {
+        if self.hosted.contains_key(&router) {
+            self.passes.request(router, depth);
+        }
+    }
+
+    fn revisit_all(&mut self) {
+        self.hosted.keys().for_each(|&router| self.passes.request(router, Depth::Full));
+    }
+
+    /// A pass over a router that is not hosted tears it down.
+    fn remove(&mut self, router: RouterId) {
+        if self.hosted.remove(&router).is_some() | self.leftovers.remove(&router).is_some() {
+            info!(%router, "the router is no longer on this chassis");
+            self.passes.request(router, Depth::Full);
+        }
+    }
+
+    fn on_rpc(&mut self, event: RpcEvent, now: Instant) {
+        match event {
+            RpcEvent::Connected => {
+                self.links.broker.set(None, now);
+                self.fetcher.suspect(now);
+            }
+            RpcEvent::Disconnected(cause) => self.links.broker.set(Some(cause), now),
+            RpcEvent::Updated(router) => {
+                self.fetcher.name(router);
+                self.fetcher.request(now);
+            }
+            RpcEvent::Added(routers) => {
+                self.fetcher.name(routers);
+                self.fetcher.unconfirm();
+                self.fetcher.request(now);
+            }
+            RpcEvent::Removed(router) if self.links.broker.is_up() => {
+                self.fetcher.bury(router);
+                self.remove(router);
+            }
+            // It waited in the queue, and the router may have come back since. The fetch after a connect decides.
+            RpcEvent::Removed(router) => self.fetcher.name([router]),
+        }
+    }
+
+    fn on_southbound(&mut self, event: SouthboundEvent, now: Instant) {
+        let links = &mut self.links;
+        match event {
+            SouthboundEvent::Disconnected(cause) => links.southbound.set(Some(cause), now),
+            SouthboundEvent::Unregistered => {
+                links.southbound.set(Some("not registered: is ovn-controller running?".into()), now);
+                links.registration = None;
+            }
+            SouthboundEvent::Registered(registration) => {
+                links.southbound.set(None, now);
+                (links.registration, links.announced) = (Some((registration, now)), None);
+                if let Some(mismatch) = links.host_mismatch() {
+                    tracing::error!("{mismatch}; nothing is removed until they agree");
+                }
+                self.fetcher.unconfirm();
+                self.fetcher.suspect(now);
+            }
+            SouthboundEvent::Announced => {
+                links.announced = Some(now);
+                self.fetcher.request(links.known_from(now).unwrap_or(now));
+            }
+            SouthboundEvent::Lapsed => self.fetcher.suspect(now),
+            SouthboundEvent::Lag(lag) => links.heartbeat_lag = lag,
+        }
+    }
+
+    fn on_switch(&mut self, event: SwitchEvent, now: Instant) {
+        match event {
+            SwitchEvent::Connected { encap_ip } => {
+                self.links.switch.set(None, now);
+                self.links.encap_ip = encap_ip;
+                self.revisit_all();
+            }
+            SwitchEvent::Disconnected(cause) => self.links.switch.set(Some(cause), now),
+            SwitchEvent::Port { id, plugged, bound } => self.on_port(id, plugged.then_some(bound), now),
+        }
+    }
+
+    /// A port is never a reason to stop: ovn-controller already fences a chassis that has lost it.
+    fn on_port(&mut self, port: PortId, bound: Option<bool>, now: Instant) {
+        let before = match bound {
+            Some(bound) => self.links.ports.insert(port, bound),
+            None => self.links.ports.remove(&port),
+        };
+        let Some((&id, hosted)) = self.hosted.iter_mut().find(|(_, hosted)| hosted.transit.has_port(port))
+        else {
+            return;
+        };
+        let is_external = hosted.transit.details.as_ref().is_some_and(|transit| transit.external.id == port);
+        match (before, bound) {
+            (None | Some(false), Some(true)) if is_external => hosted.hurry(now),
+            (None | Some(false), Some(false)) if self.passes.is_running(id) => {}
+            (Some(true), Some(false)) => {
+                // The router may have moved without our hearing of it.
+                self.fetcher.suspect(now);
+                self.passes.request(id, Depth::Full);
+            }
+            _ => self.passes.request(id, Depth::Full),
+        }
+    }
+
+    fn on_daemon(&mut self, id: RouterId, event: DaemonEvent, now: Instant) {
+        let Some(hosted) = self.hosted.get_mut(&id) else { return };
+        match event {
+            DaemonEvent::Changed => self.passes.request(id, Depth::Tunnels),
+            DaemonEvent::Lost => self.passes.request_at(id, hosted.lose_daemon(now)),
+            DaemonEvent::Failed(connection, reason) => {
+                if let Some(tracker) = hosted.trackers.get_mut(&connection) {
+                    tracker.failed(reason, now);
+                }
+            }
+            DaemonEvent::Logged(..) => {}
+        }
+    }
+
+    fn on_found(&mut self, traces: BTreeMap<RouterId, Trace>) {
+        for (router, trace) in traces {
+            if !self.hosted.contains_key(&router) && !self.passes.has(router) {
+                self.leftovers.insert(router, trace);
+                if self.is_certain && !self.fetcher.is_suspect() {
+                    self.remove(router);
+                }
+            }
+        }
+    }
+
+    fn on_listing(&mut self, mut listing: Listing, now: Instant) {
+        let held: BTreeSet<_> = self.hosted.keys().chain(self.leftovers.keys()).copied().collect();
+        let Some(absence) = self.fetcher.answered(&mut listing, &held, &self.links, now) else { return };
+        if !self.links.neutron.is_up() {
+            info!(routers = listing.routers.len(), "synchronised with Neutron");
+        }
+        self.links.neutron.set(None, now);
+        self.reporter.compare(&listing.statuses);
+        self.is_certain = absence == Absence::Gone;
+
+        for &id in held.iter().filter(|id| !listing.routers.contains_key(id)) {
+            let is_idle = self.leftovers.get(&id) == Some(&Trace::Idle);
+            if let Absence::Doubtful { gone, idle } = &absence
+                && !gone.contains(&id)
+                && !(*idle && is_idle)
+            {
+                if let Some(hosted) = self.hosted.get_mut(&id).filter(|hosted| !hosted.is_doubted) {
+                    warn!(router = %id, "Neutron does not list the router; keeping it until that is certain");
+                    hosted.is_doubted = true;
+                }
+            } else {
+                self.remove(id);
+            }
+        }
+        for (id, router) in listing.routers {
+            // A daemon that already runs is adopted without waiting for the ports.
+            let is_running = self.leftovers.remove(&id) == Some(Trace::Running);
+            let hosted = self.hosted.entry(id).or_insert_with(|| Hosted::new(now));
+            hosted.is_doubted = false;
+            let has_begun = hosted.transit.details.is_some() || self.passes.has(id);
+            if hosted.update(router, now) && (is_running || has_begun) {
+                self.passes.request(id, Depth::Full);
+            }
+        }
+    }
+
+    fn on_passed(&mut self, id: RouterId, outcome: Outcome, now: Instant) {
+        let hosted = self.hosted.get_mut(&id);
+        if let Some(failure) = &outcome.failure {
+            let is_repeated =
+                hosted.as_ref().map_or(self.passes.failures(id) > 0, |h| h.failure == outcome.failure);
+            // The link's own line says what an outage of Open vSwitch holds up.
+            if !is_repeated && self.links.switch.is_up() {
+                warn!(router = %id, "{failure}; trying again");
+            }
+        }
+        self.passes.finish(id, outcome.failure.is_some(), now);
+        match hosted {
+            Some(hosted) => {
+                hosted.passed(outcome, now);
+                self.passes.request_at(id, now + FULL_PASS_INTERVAL);
+            }
+            None => self.passes.retire(id),
+        }
+    }
+}
