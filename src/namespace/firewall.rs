@@ -1,0 +1,111 @@
+//! The nftables rules that keep clear text off the external port and clamp TCP's segment size.
+
+use std::{collections::BTreeSet, fmt::Write, path::Path};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use rtnetlink::{Handle, LinkUnspec};
+use sha2::{Digest, Sha256};
+
+use super::{mtu, netns::Namespace, plan::Link, raw, spawn::Launch};
+use crate::model::{Subnets, Tunnel};
+
+/// Declaring the table first makes deleting it succeed. nft applies a whole script or nothing.
+pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn\n";
+
+/// `known` are the subnets of every connection, running or not. Only numbers and addresses enter the text.
+pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_mtu: u32) -> String {
+    let family = |subnets: &Subnets| if subnets.is_ipv6() { "ip6" } else { "ip" };
+    let mut clamps = String::new();
+    for tunnel in tunnels {
+        let subnets = &tunnel.settings.subnets;
+        let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
+        let mss = mtu::largest_segment(tunnel, external_mtu, internal_mtu);
+        for (from, to) in [(&local, &peer), (&peer, &local)] {
+            let _ = writeln!(
+                clamps,
+                "        {ip} saddr {from} {ip} daddr {to} tcp option maxseg size > {mss} tcp option maxseg size set {mss}"
+            );
+        }
+    }
+    // An ICMP error quotes the packet that caused it, and would go to the remote host in the clear.
+    let quoting = |subnets: &Subnets| {
+        let errors = match subnets.is_ipv6() {
+            false => "icmp type { destination-unreachable, redirect, time-exceeded, parameter-problem }",
+            true => {
+                "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
+            }
+        };
+        let (ip, peer) = (family(subnets), set(subnets.peer()));
+        format!("        oifname \"vg*\" {ip} daddr {peer} {errors} rt ipsec missing drop\n")
+    };
+    let errors: String = known.iter().map(quoting).collect::<BTreeSet<_>>().into_iter().collect();
+    format!(
+        r#"{REMOVAL}table inet neutron_vpn {{
+    chain clamp {{
+{clamps}    }}
+    chain forward {{
+        type filter hook forward priority filter; policy accept;
+        oifname "vg*" rt ipsec missing drop
+        iifname "vg*" meta ipsec missing drop
+        tcp flags & (syn | rst) == syn jump clamp
+    }}
+    chain output {{
+        type filter hook output priority filter; policy accept;
+{errors}    }}
+}}
+"#
+    )
+}
+
+/// nft refuses a set whose members overlap.
+fn set(subnets: &[IpNet]) -> String {
+    let members: Vec<_> = IpNet::aggregate(&subnets.to_vec()).iter().map(IpNet::to_string).collect();
+    format!("{{ {} }}", members.join(", "))
+}
+
+/// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.
+/// The record of both is the alias of `lo`, which lives and dies with the namespace.
+pub async fn ensure(
+    nft: &Path,
+    namespace: &Namespace,
+    netlink: &Handle,
+    lo: &Link,
+    rules: &str,
+) -> Result<()> {
+    let digest: String = Sha256::digest(rules)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let record = || {
+        let generation = raw::nftables_generation().context("this kernel has no nftables")?;
+        anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
+    };
+    if lo.alias != record()? {
+        load(nft, namespace, rules).await?;
+        netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?;
+    }
+    Ok(())
+}
+
+pub async fn load(nft: &Path, namespace: &Namespace, script: &str) -> Result<()> {
+    Launch::new(nft).args(["-f", "-"]).run(namespace, script.as_bytes()).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::examples::{nets, settings, tunnel};
+
+    #[test]
+    fn both_directions_are_clamped_and_overlaps_merged() {
+        let mut settings = settings(1);
+        settings.subnets = Subnets::new(nets("10.1.0.0/24"), nets("10.8.0.0/16 10.8.1.0/24")).unwrap();
+        let rules = rules(&[tunnel(settings.clone())], &[settings.subnets], 1500, 1442);
+        for direction in
+            ["{ 10.1.0.0/24 } ip daddr { 10.8.0.0/16 }", "{ 10.8.0.0/16 } ip daddr { 10.1.0.0/24 }"]
+        {
+            assert!(
+                rules.contains(&format!("ip saddr {direction} tcp option maxseg size > 1382 ")),
+                "{rules}"
+            );
+        }
+    }
+}

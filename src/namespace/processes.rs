@@ -1,0 +1,111 @@
+//! Finding, ending and reaping IPsec daemons. Pid files are never trusted: they outlive their owners.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+use tokio::time::{Instant, sleep};
+
+use super::netns::{self, Namespace, on_own_thread};
+use crate::model::RouterId;
+
+/// Holds the router's directory. It finds a daemon whose namespace has lost its name.
+pub(super) const OWNER_VARIABLE: &str = "NEUTRON_VPN_DIRECTORY";
+const DAEMON_NAMES: [&str; 3] = ["starter", "charon", "pluto"];
+/// Time for a daemon to tell its peers that it is leaving.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// The router's IPsec daemons, with their process names. Other processes in the namespace, such as an
+/// operator's shell, are not ours to touch.
+pub async fn daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<Vec<(Pid, &'static str)>> {
+    let inode = namespace.map(Namespace::inode);
+    let mark = [OWNER_VARIABLE.as_bytes(), b"=", directory.as_os_str().as_bytes()].concat();
+    let is_marked = move |pid: Pid| {
+        fs::read(format!("/proc/{pid}/environ"))
+            .is_ok_and(|all| all.split(|&b| b == 0).any(|entry| entry == mark))
+    };
+    on_own_thread(move || {
+        Ok(all_daemons()?
+            .filter(|&(pid, _)| (inode.is_some() && inode_of(pid) == inode) || is_marked(pid))
+            .collect())
+    })
+    .await
+}
+
+/// Those of `routers` in whose namespace an IPsec daemon runs.
+pub fn routers_with_daemons(routers: &BTreeSet<RouterId>) -> Result<BTreeSet<RouterId>> {
+    let occupied: HashSet<u64> = all_daemons()?.filter_map(|(pid, _)| inode_of(pid)).collect();
+    let is_occupied = |router: &RouterId| {
+        fs::metadata(netns::path(*router)).is_ok_and(|file| occupied.contains(&file.ino()))
+    };
+    Ok(routers.iter().copied().filter(is_occupied).collect())
+}
+
+/// Ends the router's daemons, politely at first, and waits until they are gone.
+pub async fn stop_daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
+    let mut left = Vec::new();
+    for (signal, patience) in [(Signal::SIGTERM, FAREWELL), (Signal::SIGKILL, FAREWELL * 5)] {
+        // Looked up again, because a starter may have replaced its charon meanwhile.
+        left = daemons(namespace, directory).await?;
+        for &(pid, _) in &left {
+            let _ = kill(pid, signal);
+        }
+        let deadline = Instant::now() + patience;
+        while !left.is_empty() && Instant::now() < deadline {
+            sleep(Duration::from_millis(10)).await;
+            left.retain(|&(pid, _)| has_threads(pid));
+        }
+        if left.is_empty() {
+            return Ok(());
+        }
+    }
+    bail!("{} (pid {}) does not end", left[0].1, left[0].0)
+}
+
+pub(super) fn reap_later(pid: Pid) {
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).push(pid);
+    // It may have ended, and raised its SIGCHLD, before it was on the list.
+    reap_where(|child| child == pid);
+}
+
+/// Collects the daemons that we started and that have ended. Call it on SIGCHLD.
+pub fn reap() {
+    reap_where(|_| true);
+}
+
+fn reap_where(chosen: impl Fn(Pid) -> bool) {
+    let is_alive = |pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive);
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).retain(|&pid| !chosen(pid) || is_alive(pid));
+}
+
+fn all_daemons() -> Result<impl Iterator<Item = (Pid, &'static str)>> {
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+        Some((pid, DAEMON_NAMES.into_iter().find(|known| *known == name.trim_end())?))
+    }))
+}
+
+fn inode_of(pid: Pid) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/net")).ok().map(|file| file.ino())
+}
+
+/// A process keeps its sockets until its last thread has gone. A zombie has one, without a namespace.
+fn has_threads(pid: Pid) -> bool {
+    inode_of(pid).is_some() || fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.count() > 1)
+}
