@@ -1,0 +1,145 @@
+//! Finds strongSwan on the host, and starts a charon with few plugins.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{Instant, sleep};
+
+use super::vici::Client;
+use crate::{
+    drivers::site::Site,
+    namespace::{Launch, find_program},
+    retry::Backoff,
+    storage,
+};
+
+const PROGRAM_FOLDERS: [&str; 4] =
+    ["/usr/lib/ipsec", "/usr/libexec/strongswan", "/usr/libexec/ipsec", "/usr/local/libexec/ipsec"];
+const PLUGIN_FOLDERS: [&str; 4] = [
+    "/usr/lib/ipsec/plugins",
+    "/usr/lib64/strongswan/plugins",
+    "/usr/lib/strongswan/plugins",
+    "/usr/local/lib/ipsec/plugins",
+];
+const PLUGINS: [&str; 11] = [
+    "nonce",
+    "openssl",
+    "kdf",
+    "xcbc",
+    "cmac",
+    "ctr",
+    "ccm",
+    "gcm",
+    "kernel-netlink",
+    "socket-default",
+    "vici",
+];
+const PLUGINS_WITHOUT_OPENSSL: [&str; 8] =
+    ["random", "aes", "des", "sha1", "sha2", "hmac", "gmp", "curve25519"];
+const START_DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Installation {
+    /// Holds `charon`, and `starter` and `stroke` if they are installed.
+    pub programs: PathBuf,
+    /// `None` for a build with its plugins compiled in.
+    plugins: Option<PathBuf>,
+}
+
+impl Installation {
+    pub fn find() -> Result<Self> {
+        let installed =
+            PROGRAM_FOLDERS.into_iter().map(PathBuf::from).find(|folder| folder.join("charon").is_file());
+        let programs =
+            installed.or_else(|| Some(find_program("charon")?.parent()?.to_owned())).with_context(|| {
+                format!(
+                    "strongSwan is not installed: there is no charon in {} or PATH",
+                    PROGRAM_FOLDERS.join(", ")
+                )
+            })?;
+        Ok(Self {
+            programs,
+            plugins: PLUGIN_FOLDERS.into_iter().map(PathBuf::from).find(|folder| folder.is_dir()),
+        })
+    }
+
+    pub fn has_plugin(&self, name: &str) -> bool {
+        self.plugins.as_ref().is_none_or(|folder| folder.join(format!("libstrongswan-{name}.so")).exists())
+    }
+
+    /// Expects an empty directory.
+    pub async fn start(&self, site: &Site<'_>, config_area: &Path) -> Result<Client> {
+        let (run, output) = (run_directory(site.directory), site.directory.join("charon.out"));
+        // Red Hat's build keeps its pid file one level down.
+        storage::create_directory(&run.join("strongswan"))?;
+        storage::write(&run.join("strongswan.conf"), self.configuration(config_area))?;
+        // The pid file's path is compiled in, so each charon needs a /var/run of its own.
+        let launch = Launch::new(self.programs.join("charon")).mount(&run, "/var/run");
+        let launch = launch.env("STRONGSWAN_CONF", "/var/run/strongswan.conf");
+        let pid = launch.start_daemon(site.namespace, site.directory, &output).await?;
+
+        let deadline = Instant::now() + START_DEADLINE;
+        let mut pause = Backoff::exact(Duration::from_millis(4), Duration::from_millis(20));
+        loop {
+            sleep(pause.next_delay()).await;
+            match Client::connect(&run).await {
+                Ok(client) => return Ok(client),
+                Err(_) if Instant::now() < deadline && Path::new(&format!("/proc/{pid}/ns/net")).exists() => {
+                }
+                Err(_) => {
+                    let said = fs::read_to_string(&output).unwrap_or_default();
+                    bail!("charon does not start: {}", said.lines().last().unwrap_or("it says nothing"));
+                }
+            }
+        }
+    }
+
+    /// The operator's files come last, so that their settings and further plugins apply.
+    fn configuration(&self, config_area: &Path) -> String {
+        let spare: &[&str] = if self.has_plugin("openssl") { &[] } else { &PLUGINS_WITHOUT_OPENSSL };
+        let area = config_area.display();
+        let plugin = |name: &&str| {
+            format!(
+                "        include \"{area}/charon/{name}.conf\"\n        {name} {{\n            load = yes\n        }}\n"
+            )
+        };
+        let plugins: String =
+            PLUGINS.iter().chain(spare).filter(|name| self.has_plugin(name)).map(plugin).collect();
+        format!(
+            r#"charon {{
+    load_modular = yes
+    threads = 8
+    install_routes = no
+    make_before_break = yes
+    # This only lets a connection that asks for aggressive mode respond.
+    i_dont_care_about_security_and_use_aggressive_mode_psk = yes
+    # Early at first, in case the port was not quite ready, and then for ten minutes:
+    # the agent applies each connection's own timeout.
+    retransmit_timeout = 1
+    retransmit_limit = 5
+    retransmit_tries = 120
+    filelog {{
+        stderr {{
+            default = -1
+            dmn = 1
+        }}
+    }}
+    plugins {{
+{plugins}        vici {{
+            socket = unix:///var/run/charon.vici
+        }}
+    }}
+}}
+include "{area}/*.conf"
+"#
+        )
+    }
+}
+
+/// What the router's charon sees as `/var/run`, under the Python agent as well.
+pub fn run_directory(directory: &Path) -> PathBuf {
+    directory.join("var/run")
+}

@@ -1,0 +1,16 @@
+//! strongSwan through VICI: one charon for each router, which outlives the agent.
+
+pub mod algorithms;
+pub mod charon;
+pub mod diagnosis;
+mod driver;
+mod layout;
+mod marker;
+mod requests;
+mod sas;
+mod takeover;
+mod tend;
+pub mod vici;
+mod watch;
+
+pub use driver::Driver;

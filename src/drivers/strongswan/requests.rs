@@ -1,0 +1,118 @@
+//! The `load-shared` and `load-conn` requests for a layout. No I/O.
+
+use ipnet::IpNet;
+
+use super::{
+    algorithms,
+    layout::{Layout, Member, same_identities},
+    vici::Message,
+};
+use crate::{
+    config::IpsecOptions,
+    model::{DpdAction, Identity, IkeVersion, Initiator, Protocol, Tunnel},
+};
+
+/// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.
+fn identity(identity: &Identity) -> String {
+    let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
+    match identity {
+        Identity::Name(name) => format!("fqdn:#{}", hex(name)),
+        Identity::Email(address) => format!("email:#{}", hex(address)),
+        Identity::Address(_) | Identity::DistinguishedName(_) => identity.to_string(),
+    }
+}
+
+pub fn shared_key(layout: &Layout, name: &str, tunnel: &Tunnel) -> Message {
+    // charon accepts any key that either end owns, so a key that our identity owned would let one of the
+    // router's peers pose as another. It is named only where the peer's identity has two keys.
+    let is_ambiguous = layout.members().any(|(_, other)| {
+        other.tunnel.peer_id() == tunnel.peer_id() && other.tunnel.settings.psk != tunnel.settings.psk
+    });
+    let owners = [Some(tunnel.peer_id()), is_ambiguous.then(|| tunnel.local_id())];
+    Message::default()
+        .with("id", name)
+        .with("type", "IKE")
+        .with_bytes("data", tunnel.settings.psk.expose())
+        .with_list("owners", owners.iter().flatten().map(identity))
+}
+
+pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &IpsecOptions) -> Message {
+    let tunnel = &members[0].tunnel;
+    let (ike, dpd) = (&tunnel.settings.ike, &tunnel.settings.dpd);
+    let yes = |flag| if flag { "yes" } else { "no" };
+    let end = |id| Message::default().with("auth", "psk").with("id", identity(&id));
+
+    // These differ from us only in what a responder cannot tell, so it may pick either for any of the children.
+    let cousins: Vec<_> =
+        layout.members().filter(|(peer, m)| *peer != name && same_identities(&m.tunnel, tunnel)).collect();
+    let is_lookalike =
+        |other: &Tunnel| other.peer == tunnel.peer && other.settings.ike.version == ike.version;
+    let borrowed =
+        cousins.iter().filter(|(_, member)| is_lookalike(&member.tunnel)).map(|&(_, member)| (member, false));
+    let children = members.iter().map(|member| (member, true)).chain(borrowed);
+    let children =
+        children.fold(Message::default(), |all, (member, is_own)| add_children(all, member, is_own, options));
+
+    let renewal = ike.lifetime.seconds() - ike.lifetime.margin();
+    // IKEv2 rekeys, which loses no packet. IKEv1 can only authenticate again.
+    let (version, rekey, reauthenticate) =
+        if ike.version == IkeVersion::V1 { (1, 0, renewal) } else { (2, renewal, 0) };
+    let has_dpd = dpd.action != DpdAction::Disabled;
+    let settings = Message::default()
+        .with("version", version)
+        .with("aggressive", yes(ike.aggressive))
+        .with_list("local_addrs", [tunnel.local])
+        .with_list("remote_addrs", [tunnel.peer])
+        .with_list("proposals", proposals(algorithms::ike_proposal(ike), options))
+        .with("mobike", "no")
+        .with("encap", yes(options.force_udp_encapsulation))
+        .with("keyingtries", 1)
+        // Replacing goes by identity alone, and would end a cousin's SA.
+        .with("unique", if cousins.is_empty() { "replace" } else { "never" })
+        .with("rekey_time", rekey)
+        .with("reauth_time", reauthenticate)
+        .with("over_time", ike.lifetime.margin())
+        .with("rand_time", ike.lifetime.margin())
+        .with("dpd_delay", if has_dpd { dpd.interval } else { 0 })
+        .with("dpd_timeout", if has_dpd && ike.version == IkeVersion::V1 { dpd.timeout } else { 0 })
+        .with_section("local", end(tunnel.local_id()))
+        .with_section("remote", end(tunnel.peer_id()))
+        .with_section("children", children);
+    Message::default().with_section(name, settings)
+}
+
+fn add_children(mut all: Message, member: &Member, is_own: bool, options: &IpsecOptions) -> Message {
+    let (settings, ipsec) = (&member.tunnel.settings, &member.tunnel.settings.ipsec);
+    let traffic_initiates =
+        is_own && settings.initiator == Initiator::BiDirectional && settings.dpd.action != DpdAction::Clear;
+    let child = |local: &[IpNet], peer: &[IpNet], trap: bool| {
+        let kind = if ipsec.protocol == Protocol::Ah { "ah_proposals" } else { "esp_proposals" };
+        Message::default()
+            .with_list("local_ts", local)
+            .with_list("remote_ts", peer)
+            .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), options))
+            .with("mode", ipsec.encapsulation)
+            .with("life_time", ipsec.lifetime.seconds())
+            .with("rekey_time", ipsec.lifetime.seconds() - ipsec.lifetime.margin())
+            .with("rand_time", ipsec.lifetime.margin())
+            .with("start_action", if trap { "trap" } else { "none" })
+            // Only the agent starts over, or SAs would pile up.
+            .with("dpd_action", "clear")
+    };
+    if member.has_combined_child() {
+        all = all.with_section(
+            &member.child,
+            child(settings.subnets.local(), settings.subnets.peer(), traffic_initiates),
+        );
+    }
+    for (name, (local, peer)) in member.pair_children() {
+        all = all
+            .with_section(&name, child(&[local], &[peer], traffic_initiates && !member.has_combined_child()));
+    }
+    all
+}
+
+/// Tunnels of the Python agent may depend on strongSwan's defaults without anyone knowing.
+fn proposals(policy: String, options: &IpsecOptions) -> impl Iterator<Item = String> {
+    [Some(policy), (!options.strict_proposals).then(|| "default".into())].into_iter().flatten()
+}

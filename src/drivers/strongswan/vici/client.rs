@@ -1,0 +1,146 @@
+//! Requests, replies and events on charon's control socket.
+
+use std::{io, path::Path, time::Duration};
+
+use futures::StreamExt;
+use tokio::{io::AsyncWriteExt, net::UnixStream, time::timeout};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+
+use super::message::{Malformed, Message, Reader, put_name};
+
+/// charon closes the connection on a longer one.
+const MAX_REQUEST: usize = 512 << 10;
+/// Room for one IKE SA with some thousands of children.
+const MAX_REPLY: usize = 8 << 20;
+const DEADLINE: Duration = Duration::from_secs(8);
+const SOCKET: &str = "charon.vici";
+
+const COMMAND_REQUEST: u8 = 0;
+const COMMAND_RESPONSE: u8 = 1;
+const COMMAND_UNKNOWN: u8 = 2;
+const EVENT_REGISTER: u8 = 3;
+const EVENT_CONFIRM: u8 = 5;
+const EVENT_UNKNOWN: u8 = 6;
+const EVENT: u8 = 7;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("charon's control socket: {0}")]
+    Io(#[from] io::Error),
+    #[error("charon closed its control socket")]
+    Closed,
+    #[error("charon does not answer")]
+    Silent,
+    #[error("charon refuses {0}: {1}")]
+    Refused(&'static str, String),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+}
+
+impl Error {
+    /// Whether the fault is the daemon's. Running out of descriptors, say, is no reason to replace it.
+    pub fn means_dead(&self) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+        match self {
+            Self::Io(error) => {
+                [NotFound, ConnectionRefused, ConnectionReset, BrokenPipe, WouldBlock].contains(&error.kind())
+            }
+            Self::Closed | Self::Silent => true,
+            Self::Refused(..) | Self::Malformed(_) => false,
+        }
+    }
+}
+
+pub enum Packet {
+    /// To a command or a registration.
+    Reply(Message),
+    Unknown,
+    Event(String, Message),
+}
+
+pub struct Client {
+    frames: FramedRead<UnixStream, LengthDelimitedCodec>,
+    subscriptions: Vec<&'static str>,
+}
+
+impl Client {
+    /// `run` is the directory that charon sees as `/var/run`.
+    pub async fn connect(run: &Path) -> Result<Self, Error> {
+        let (_directory, path) = crate::storage::socket_path(run, SOCKET)?;
+        let stream = UnixStream::connect(path).await?;
+        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY).new_codec();
+        Ok(Self { frames: FramedRead::with_capacity(stream, codec, 2048), subscriptions: Vec::new() })
+    }
+
+    pub async fn command(&mut self, command: &'static str, request: &Message) -> Result<Message, Error> {
+        let (reply, _) = self.exchange(COMMAND_REQUEST, command, request).await?;
+        if reply.text("success") == "no" {
+            return Err(Error::Refused(command, reply.text("errmsg").into_owned()));
+        }
+        Ok(reply)
+    }
+
+    /// Runs a command that answers with a series of `event`s.
+    pub async fn list(&mut self, command: &'static str, event: &'static str) -> Result<Vec<Message>, Error> {
+        self.subscribe(event).await?;
+        Ok(self.exchange(COMMAND_REQUEST, command, &Message::default()).await?.1)
+    }
+
+    /// Events that arrive before the confirmation are lost, so list what matters afterwards.
+    pub async fn subscribe(&mut self, event: &'static str) -> Result<(), Error> {
+        if !self.subscriptions.contains(&event) {
+            self.exchange(EVENT_REGISTER, event, &Message::default()).await?;
+            self.subscriptions.push(event);
+        }
+        Ok(())
+    }
+
+    /// Sends a command whose reply will come through `receive`.
+    pub async fn send(&mut self, command: &'static str, request: &Message) -> Result<(), Error> {
+        timeout(DEADLINE, self.write(COMMAND_REQUEST, command, request)).await.map_err(|_| Error::Silent)?
+    }
+
+    /// Safe to cancel.
+    pub async fn receive(&mut self) -> Result<Packet, Error> {
+        let frame = self.frames.next().await.ok_or(Error::Closed)??;
+        let mut reader = Reader(&frame);
+        Ok(match reader.byte()? {
+            COMMAND_RESPONSE | EVENT_CONFIRM => Packet::Reply(Message::decode(reader.0)?),
+            COMMAND_UNKNOWN | EVENT_UNKNOWN => Packet::Unknown,
+            EVENT => Packet::Event(reader.name()?, Message::decode(reader.0)?),
+            _ => return Err(Malformed("the packet type is unknown").into()),
+        })
+    }
+
+    async fn write(&mut self, kind: u8, name: &'static str, request: &Message) -> Result<(), Error> {
+        let mut packet = vec![0; 4];
+        put_name(&mut packet, kind, name)?;
+        request.encode(&mut packet)?;
+        let length = packet.len() - 4;
+        if length > MAX_REQUEST {
+            return Err(Error::Refused(name, "the request is larger than 512 KiB".into()));
+        }
+        packet[..4].copy_from_slice(&(length as u32).to_be_bytes());
+        Ok(self.frames.get_mut().write_all(&packet).await?)
+    }
+
+    async fn exchange(
+        &mut self,
+        kind: u8,
+        name: &'static str,
+        request: &Message,
+    ) -> Result<(Message, Vec<Message>), Error> {
+        let exchange = async {
+            self.write(kind, name, request).await?;
+            let mut events = Vec::new();
+            loop {
+                match self.receive().await? {
+                    Packet::Reply(reply) => return Ok((reply, events)),
+                    Packet::Event(_, event) => events.push(event),
+                    Packet::Unknown => return Err(Error::Refused(name, "it is unknown".into())),
+                }
+            }
+        };
+        timeout(DEADLINE, exchange).await.map_err(|_| Error::Silent)?
+    }
+}

@@ -1,0 +1,7 @@
+//! A client for charon's Versatile IKE Control Interface.
+
+mod client;
+mod message;
+
+pub use client::{Client, Error, Packet};
+pub use message::{Malformed, Message};

@@ -1,0 +1,184 @@
+//! Follows one charon between passes: its SAs, its log, and whether it still answers.
+
+use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    diagnosis::{Meaning, meaning},
+    layout::{Layout, Member},
+    vici::{Client, Error, Message, Packet},
+};
+use crate::{
+    drivers::site::Events,
+    model::{ConnectionId, DaemonEvent, DpdAction, Reason, RouterId},
+    retry::next_beat,
+};
+
+const PING_DEADLINE: Duration = Duration::from_secs(3);
+/// How long a request may go unanswered without DPD: strongSwan's own default.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(165);
+/// Anyone on the Internet can make charon begin an IKE SA.
+const MAX_FOLLOWED: usize = 256;
+
+pub struct Watcher {
+    layout: watch::Sender<Arc<Layout>>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Watcher {
+    pub async fn start(
+        run: &Path,
+        router: RouterId,
+        layout: Arc<Layout>,
+        events: Events,
+    ) -> Result<Self, Error> {
+        let mut client = Client::connect(run).await?;
+        for event in ["ike-updown", "child-updown", "log"] {
+            client.subscribe(event).await?;
+        }
+        let (sender, layout) = watch::channel(layout);
+        let mut follower = Follower { client, router, layout, events, sas: BTreeMap::new() };
+        let task = tokio::spawn(async move {
+            let Err(error) = follower.follow().await;
+            tracing::warn!(%router, "lost the IPsec daemon: {error}");
+            follower.tell(DaemonEvent::Lost);
+        });
+        Ok(Self { layout: sender, task: AbortOnDropHandle::new(task) })
+    }
+
+    /// The layout that was last applied, unless the daemon has been lost since.
+    pub fn layout(&self) -> Option<Arc<Layout>> {
+        (!self.task.is_finished()).then(|| self.layout.borrow().clone())
+    }
+
+    pub fn set_layout(&self, layout: Arc<Layout>) {
+        self.layout.send_replace(layout);
+    }
+}
+
+struct Follower {
+    client: Client,
+    router: RouterId,
+    layout: watch::Receiver<Arc<Layout>>,
+    events: Events,
+    sas: BTreeMap<u64, Progress>,
+}
+
+/// What earlier lines said of one IKE SA.
+#[derive(Default)]
+struct Progress {
+    is_half_open: bool,
+    /// A responder's SA has no name until the peer has authenticated.
+    initiator: Option<IpAddr>,
+    asking_for: Option<ConnectionId>,
+    unanswered_since: Option<Instant>,
+}
+
+impl Follower {
+    fn tell(&self, event: DaemonEvent) {
+        let _ = self.events.send((self.router, event));
+    }
+
+    async fn follow(&mut self) -> Result<Infallible, Error> {
+        loop {
+            let beat = next_beat();
+            tokio::pin!(beat);
+            loop {
+                tokio::select! {
+                    packet = self.client.receive() => self.handle(packet?).await?,
+                    () = &mut beat => break,
+                }
+            }
+            self.client.send("version", &Message::default()).await?;
+            let packet = timeout_at(Instant::now() + PING_DEADLINE, self.client.receive()).await;
+            self.handle(packet.map_err(|_| Error::Silent)??).await?;
+        }
+    }
+
+    async fn handle(&mut self, packet: Packet) -> Result<(), Error> {
+        match packet {
+            Packet::Event(name, entry) if name == "log" => self.read(&entry).await?,
+            Packet::Event(..) => self.tell(DaemonEvent::Changed),
+            Packet::Reply(_) | Packet::Unknown => {}
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, entry: &Message) -> Result<(), Error> {
+        let line = entry.text("msg");
+        let (Some(id), meaning) = (entry.parsed::<u64>("ikesa-uniqueid"), meaning(&line)) else {
+            return Ok(());
+        };
+        if meaning == Meaning::Chatter {
+            return Ok(());
+        }
+        if self.sas.len() >= MAX_FOLLOWED && !self.sas.contains_key(&id) {
+            self.sas.pop_first();
+        }
+        let sa = self.sas.entry(id).or_default();
+        match meaning {
+            Meaning::Initiating => sa.is_half_open = true,
+            Meaning::InitiatedBy(address) => sa.initiator = Some(address),
+            Meaning::Established => sa.is_half_open = false,
+            Meaning::AskingForChild(connection) => sa.asking_for = Some(connection),
+            Meaning::Retransmit(1) => sa.unanswered_since = Some(Instant::now()),
+            _ => {}
+        }
+
+        let layout = self.layout.borrow().clone();
+        let members = members_of(&layout, &entry.text("ikesa-name"), sa.initiator);
+        let has_timed_out = matches!(meaning, Meaning::Retransmit(_))
+            && sa.unanswered_since.get_or_insert_with(Instant::now).elapsed() >= patience(&members);
+        let silence = if sa.is_half_open { Reason::NoResponse } else { Reason::DeadPeer };
+        let (failure, only) = match meaning {
+            Meaning::Failed(Reason::DeadPeer) => (Some(silence), None),
+            Meaning::Failed(reason @ (Reason::AuthenticationFailed | Reason::NoIkeProposal)) => {
+                (Some(reason), None)
+            }
+            Meaning::Failed(reason) => (Some(reason), sa.asking_for.take()),
+            Meaning::Retransmit(count) if has_timed_out || (count == 2 && sa.is_half_open) => {
+                (Some(silence), None)
+            }
+            _ => (None, None),
+        };
+        for member in &members {
+            self.tell(DaemonEvent::Logged(member.id, line.to_string()));
+            if let Some(reason) = failure.filter(|_| only.is_none_or(|only| only == member.id)) {
+                self.tell(DaemonEvent::Failed(member.id, reason));
+            }
+        }
+        if has_timed_out {
+            let request = Message::default().with("ike-id", id).with("force", "yes").with("timeout", -1);
+            self.client.send("terminate", &request).await?;
+        }
+        Ok(())
+    }
+}
+
+fn members_of<'a>(layout: &'a Layout, name: &str, initiator: Option<IpAddr>) -> Vec<&'a Member> {
+    // An inherited IKE SA is named after one of its connections.
+    let inherited = name.parse().ok().and_then(|id| layout.member(id)).map(|(peer, _)| peer);
+    match layout.peers.get(inherited.unwrap_or(name)) {
+        Some(members) => members.iter().collect(),
+        None if name.starts_with("ike_") => Vec::new(),
+        None => {
+            layout.members().map(|(_, member)| member).filter(|m| Some(m.tunnel.peer) == initiator).collect()
+        }
+    }
+}
+
+/// For IKEv2 charon has only one timeout for all connections, so the connection's own is applied here.
+/// It counts from the peer's last packet, and the first probe goes out one interval after that.
+fn patience(members: &[&Member]) -> Duration {
+    let probing = members
+        .iter()
+        .map(|member| member.tunnel.settings.dpd)
+        .filter(|dpd| dpd.action != DpdAction::Disabled);
+    let seconds = probing.map(|dpd| dpd.timeout.saturating_sub(dpd.interval).max(2)).min();
+    seconds.map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into()))
+}
