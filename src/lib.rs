@@ -1,10 +1,19 @@
 //! OpenStack's OVN VPN agent. `docs/architecture.md` explains how the modules fit together.
 
+pub mod agent;
+pub mod cli;
 pub mod config;
+pub mod drivers;
 pub mod heartbeat;
 pub mod logging;
 pub mod model;
+pub mod namespace;
+pub mod observe;
 pub mod ovsdb;
+pub mod restore;
 pub mod retry;
+pub mod router;
 pub mod rpc;
+pub mod runtime;
+pub mod storage;
 pub mod tls;

@@ -1,1 +1,3 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    neutron_ovn_vpn_agent::cli::main()
+}

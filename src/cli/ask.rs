@@ -1,0 +1,76 @@
+//! The subcommands that ask the running agent.
+
+use std::{env, io, io::IsTerminal, path::Path};
+
+use anyhow::{Result, bail, ensure};
+
+use super::grammar::Request;
+use crate::{
+    model::{ConnectionId, snapshot::Snapshot},
+    observe::{self, Answer, Question},
+};
+
+/// Returns what to print.
+pub async fn ask(directory: &Path, request: Request) -> Result<String> {
+    let question = match &request {
+        Request::Status { id, json, .. } => return status(directory, id.as_deref(), *json).await,
+        Request::Health { .. } => Question::Health,
+        Request::Logs(target) => Question::Logs(find(directory, &target.connection).await?),
+        Request::Reset(target) => Question::Reset(find(directory, &target.connection).await?),
+        Request::PeerConfig { swanctl, target } => {
+            Question::PeerConfig { id: find(directory, &target.connection).await?, swanctl_only: *swanctl }
+        }
+    };
+    match (observe::ask(directory, question).await?, request) {
+        (Answer::Health { .. }, Request::Health { liveness: true, .. }) => Ok("alive\n".into()),
+        (Answer::Health { problem: None }, _) => Ok("ready\n".into()),
+        (Answer::Health { problem: Some(problem) }, _) => bail!("not ready: {problem}"),
+        (Answer::Text(text), _) => Ok(text),
+        (other, _) => Err(refusal(other)),
+    }
+}
+
+fn refusal(answer: Answer) -> anyhow::Error {
+    match answer {
+        Answer::Refused(why) => anyhow::anyhow!(why),
+        _ => anyhow::anyhow!("the agent answered another question"),
+    }
+}
+
+async fn snapshot(directory: &Path) -> Result<Snapshot> {
+    match observe::ask(directory, Question::Status).await? {
+        Answer::Status(snapshot) => Ok(*snapshot),
+        other => Err(refusal(other)),
+    }
+}
+
+async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<String> {
+    let mut snapshot = snapshot(directory).await?;
+    if let Some(start) = start {
+        for router in snapshot.routers.iter_mut().filter(|router| !router.id.to_string().starts_with(start)) {
+            router.connections.retain(|connection| connection.id.to_string().starts_with(start));
+        }
+        snapshot.routers.retain(|router| !router.connections.is_empty());
+        snapshot.unlisted_routers.retain(|id| id.to_string().starts_with(start));
+        let is_found = !snapshot.routers.is_empty() || !snapshot.unlisted_routers.is_empty();
+        ensure!(is_found, "no router or connection {start:?} is on this chassis");
+    }
+    if json {
+        return Ok(serde_json::to_string_pretty(&snapshot)? + "\n");
+    }
+    let coloured = io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    Ok(observe::show_status(&snapshot, jiff::Timestamp::now(), coloured))
+}
+
+async fn find(directory: &Path, start: &str) -> Result<ConnectionId> {
+    if let Ok(id) = start.parse() {
+        return Ok(id);
+    }
+    let snapshot = snapshot(directory).await?;
+    let all = snapshot.routers.iter().flat_map(|router| &router.connections).map(|connection| connection.id);
+    match all.filter(|id| !start.is_empty() && id.to_string().starts_with(start)).collect::<Vec<_>>()[..] {
+        [id] => Ok(id),
+        [] => bail!("no connection {start:?} is on this chassis"),
+        _ => bail!("several connections start with {start:?}"),
+    }
+}

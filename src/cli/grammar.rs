@@ -1,0 +1,98 @@
+//! Subcommands and their flags. The comments are the help and the manual page.
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Arguments;
+
+/// Turns Neutron's VPNaaS objects into IPsec tunnels on an OVN gateway chassis.
+///
+/// Without a subcommand, the agent runs in the foreground. SIGTERM ends it and leaves the tunnels up.
+/// SIGHUP reloads the log's settings and resynchronises.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub arguments: Arguments,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Ask(Request),
+    /// Validate the configuration, and say which options have no effect
+    CheckConfig {
+        /// Print the effective values
+        #[arg(long)]
+        json: bool,
+        /// Do not mask passwords
+        #[arg(long)]
+        show_secrets: bool,
+        #[command(flatten)]
+        arguments: Arguments,
+    },
+    /// Stop every IPsec daemon, so that the Python agent can start again
+    Release {
+        #[command(flatten)]
+        arguments: Arguments,
+    },
+    /// Print the manual page
+    #[command(hide = true)]
+    Manual,
+    /// Print a shell's completions
+    #[command(hide = true)]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum Request {
+    /// Show the agent's links and each connection, with the reason if it is down
+    Status {
+        /// A router's or a connection's id, or the start of one
+        #[arg(value_name = "ROUTER or CONNECTION")]
+        id: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        arguments: Arguments,
+    },
+    /// Exit with 0 if the agent is ready
+    Health {
+        /// Ask only whether its loop responds, whatever else is down
+        #[arg(long)]
+        liveness: bool,
+        #[command(flatten)]
+        arguments: Arguments,
+    },
+    /// Show a connection's recent IKE messages
+    Logs(OneConnection),
+    /// End one connection's SAs and negotiate them anew
+    Reset(OneConnection),
+    /// Print the settings for a connection's far end, without the key
+    PeerConfig {
+        /// Print only the file for strongSwan's swanctl
+        #[arg(long)]
+        swanctl: bool,
+        #[command(flatten)]
+        target: OneConnection,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct OneConnection {
+    /// The connection's id, or the start of it
+    pub connection: String,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+impl Request {
+    pub fn arguments(&self) -> &Arguments {
+        match self {
+            Self::Status { arguments, .. } | Self::Health { arguments, .. } => arguments,
+            Self::Logs(target) | Self::Reset(target) | Self::PeerConfig { target, .. } => &target.arguments,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The command line. Without a subcommand the agent runs.
+
+mod ask;
+mod grammar;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    config::{self, Arguments, Config},
+    logging,
+    namespace::Namespace,
+    restore::Store,
+    router, runtime,
+};
+use grammar::{Cli, Command};
+
+/// Exits with 2 on a bad command line, and with 1 on any other failure.
+pub fn main() -> ExitCode {
+    let Cli { arguments, command } = Cli::parse();
+    let result = match command {
+        None => run(&arguments),
+        Some(command) => subcommand(arguments, command).map(|text| {
+            // A closed pipe, as from `head`, is no failure.
+            let _ = io::stdout().write_all(text.as_bytes());
+        }),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{}: {error:#}", env!("CARGO_PKG_NAME"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A DNS lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    let config = Config::load(arguments)?;
+    let log = logging::init(&config.logging)?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    block_on(runtime::run(arguments, &config, &log)).inspect_err(|error| tracing::error!("{error:#}"))
+}
+
+/// Returns what to print.
+fn subcommand(before: Arguments, command: Command) -> Result<String> {
+    let mut text = Vec::new();
+    match command {
+        Command::Ask(request) => {
+            let config = Config::load(&before.followed_by(request.arguments().clone()))?;
+            return block_on(ask::ask(&config.ipsec.config_base_dir, request));
+        }
+        Command::CheckConfig { json, show_secrets, arguments } => {
+            return Ok(config::check(&before.followed_by(arguments), json, show_secrets)?);
+        }
+        Command::Release { arguments } => {
+            return block_on(release(&Config::load(&before.followed_by(arguments))?));
+        }
+        Command::Manual => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut text)
+        }
+    }
+    Ok(String::from_utf8(text)?)
+}
+
+/// Goes on past a router that fails, and then fails itself.
+async fn release(config: &Config) -> Result<String> {
+    let base = &config.ipsec.config_base_dir;
+    runtime::host::check_capabilities()?;
+    let _lock = runtime::host::lock(base).context("stop the agent first")?;
+    Store::new(base).clear()?;
+    let routers = Namespace::list()?;
+    let mut failures = Vec::new();
+    for &id in &routers {
+        failures.extend(router::release(base, id).await.err().map(|error| format!("router {id}: {error:#}")));
+    }
+    anyhow::ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(format!("Routers released: {}. Their tunnels are down until an agent starts.\n", routers.len()))
+}

@@ -1,0 +1,70 @@
+//! Serves `/metrics` over HTTP.
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use hyper::{Response, StatusCode, header, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, mpsc::UnboundedSender},
+    time::{sleep, timeout},
+};
+
+use super::{
+    metrics::Metrics,
+    socket::{ACCEPT_PAUSE, Answer, Asked, Question, consult},
+};
+
+/// Whoever can reach the port must not be able to use up the agent's descriptors.
+const MAX_CLIENTS: usize = 16;
+const DEADLINE: Duration = Duration::from_secs(10);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The future serves for ever.
+pub async fn serve_metrics(
+    address: SocketAddr,
+    metrics: Metrics,
+    main_loop: UnboundedSender<Asked>,
+) -> Result<impl Future<Output = ()>> {
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} ([vpnagent] metrics_listen)"))?;
+    let places = Arc::new(Semaphore::new(MAX_CLIENTS));
+    Ok(async move {
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let (metrics, main_loop) = (metrics.clone(), main_loop.clone());
+            tokio::spawn(async move {
+                let service =
+                    service_fn(|request| respond(request.uri().path() == "/metrics", &metrics, &main_loop));
+                let _ = timeout(
+                    DEADLINE,
+                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
+                )
+                .await;
+                drop(place);
+            });
+        }
+    })
+}
+
+async fn respond(
+    is_metrics: bool,
+    metrics: &Metrics,
+    main_loop: &UnboundedSender<Asked>,
+) -> Result<Response<String>, Infallible> {
+    let mut response = Response::new(String::new());
+    if !is_metrics {
+        *response.status_mut() = StatusCode::NOT_FOUND;
+    } else if let Some(Answer::Status(snapshot)) = consult(main_loop, Question::Status).await {
+        *response.body_mut() = metrics.encode(&snapshot, jiff::Timestamp::now());
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(OPEN_METRICS));
+    } else {
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    Ok(response)
+}

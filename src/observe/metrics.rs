@@ -1,0 +1,129 @@
+//! Prometheus metrics: timings that the runtime records, and the snapshot as series.
+
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use jiff::Timestamp;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use crate::model::{Reason, snapshot::Snapshot};
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    passes: Timings,
+    calls: Timings,
+}
+
+#[derive(Clone)]
+struct Timings {
+    durations: Family<Labels, Histogram>,
+    errors: Family<Labels, Counter>,
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        // From 1 ms to 65 s.
+        let durations = Family::new_with_constructor(
+            (|| Histogram::new(exponential_buckets(0.001, 4.0, 9))) as fn() -> _,
+        );
+        Self { durations, errors: Family::default() }
+    }
+}
+
+impl Timings {
+    fn record(&self, labels: Labels, took: Duration, has_failed: bool) {
+        self.durations.get_or_create(&labels).observe(took.as_secs_f64());
+        self.errors.get_or_create(&labels).inc_by(has_failed.into());
+    }
+}
+
+impl Metrics {
+    pub fn passed(&self, kind: &str, took: Duration, has_failed: bool) {
+        self.passes.record(vec![("kind", kind.into())], took, has_failed);
+    }
+
+    pub fn called(&self, call: &str, took: Duration, has_failed: bool) {
+        self.calls.record(vec![("call", call.into())], took, has_failed);
+    }
+
+    pub fn encode(&self, snapshot: &Snapshot, now: Timestamp) -> String {
+        let mut registry = Registry::with_prefix("neutron_vpn");
+        registry.register(
+            "pass_duration_seconds",
+            "Time taken by passes over a router",
+            self.passes.durations.clone(),
+        );
+        registry.register("pass_errors", "Passes that did not finish", self.passes.errors.clone());
+        registry.register(
+            "rpc_duration_seconds",
+            "Time taken by calls to Neutron",
+            self.calls.durations.clone(),
+        );
+        registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
+        add_agent(&mut registry, snapshot, now);
+        add_connections(&mut registry, snapshot);
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = text::encode(&mut text, &registry);
+        text
+    }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn add_agent(registry: &mut Registry, snapshot: &Snapshot, now: Timestamp) {
+    add::<Gauge>(registry, "ready", "Whether the agent is ready").set(snapshot.ready.into());
+    add::<Gauge>(registry, "routers", "Routers on this chassis").set(snapshot.routers.len() as i64);
+    add::<Gauge>(registry, "heartbeat_lag", "nb_cfg bumps not yet answered")
+        .set(snapshot.heartbeat_lag as i64);
+    let links: Family<Labels, Gauge> = add(registry, "link_up", "Whether the link works");
+    for (name, link) in snapshot.links.named() {
+        links.get_or_create(&vec![("link", name.into())]).set(link.up.into());
+    }
+    if let Some(last) = snapshot.last_sync {
+        let age: Gauge<f64, AtomicU64> =
+            add(registry, "last_sync_age_seconds", "Time since Neutron last listed our routers");
+        age.set(now.duration_since(last).as_secs_f64());
+    }
+}
+
+fn add_connections(registry: &mut Registry, snapshot: &Snapshot) {
+    let up: Family<Labels, Gauge> = add(registry, "connection_up", "Whether the connection is ACTIVE");
+    let state: Family<Labels, Gauge> =
+        add(registry, "connection_state", "The connection's status and its reason");
+    let sas: Family<Labels, Gauge> = add(registry, "connection_sas", "Installed child SAs");
+    let bytes: Family<Labels, Counter> = add(registry, "connection_bytes", "Bytes through the present SAs");
+    for router in &snapshot.routers {
+        for connection in &router.connections {
+            let own = [
+                ("router", router.id.to_string()),
+                ("project", connection.project.clone()),
+                ("connection", connection.id.to_string()),
+            ];
+            let with = |more: &[(&'static str, &str)]| -> Labels {
+                own.iter().cloned().chain(more.iter().map(|&(name, value)| (name, value.into()))).collect()
+            };
+            let reason = connection.reason.map_or("none", Reason::as_str);
+            let tunnel = connection.tunnel.clone().unwrap_or_default();
+            up.get_or_create(&with(&[])).set(connection.reason.is_none().into());
+            state.get_or_create(&with(&[("status", connection.status.as_str()), ("reason", reason)])).set(1);
+            sas.get_or_create(&with(&[])).set(tunnel.sa_count as i64);
+            bytes.get_or_create(&with(&[("direction", "in")])).inc_by(tunnel.bytes_in);
+            bytes.get_or_create(&with(&[("direction", "out")])).inc_by(tunnel.bytes_out);
+        }
+    }
+}

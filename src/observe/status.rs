@@ -1,0 +1,134 @@
+//! The snapshot as `status` prints it.
+
+use jiff::Timestamp;
+
+use super::table::{Style, Style::Plain, Table};
+use crate::model::{
+    Established, Status,
+    snapshot::{ConnectionState, RouterState, Snapshot},
+};
+
+pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> String {
+    let mut links = Table::default();
+    links.note(&match &snapshot.problem {
+        None => format!("The agent on {} is ready.", snapshot.host),
+        Some(problem) => format!("The agent on {} is not ready: {problem}", snapshot.host),
+    });
+    links.note("");
+    links.row(["LINK", "STATE", "FOR", "DETAIL"].map(|title| (title, Style::Bold)));
+    for (name, link) in snapshot.links.named() {
+        let routine = match (name, snapshot.last_sync) {
+            ("neutron", Some(last)) => format!("last sync {} ago", age(last, now)),
+            ("southbound", _) if snapshot.heartbeat_lag > 0 => {
+                format!("heartbeat {} behind", snapshot.heartbeat_lag)
+            }
+            _ => String::new(),
+        };
+        let state = if link.up { ("up", Style::Green) } else { ("down", Style::Red) };
+        links.row([
+            (name, Plain),
+            state,
+            (&age(link.since, now), Plain),
+            (link.detail.as_ref().unwrap_or(&routine), Plain),
+        ]);
+    }
+
+    let mut routers = Table::default();
+    for router in &snapshot.routers {
+        add_router(&mut routers, router, now);
+    }
+    if snapshot.routers.is_empty() {
+        routers.note("");
+        routers.note("No router with a VPN connection is on this chassis.");
+    }
+    for id in &snapshot.unlisted_routers {
+        routers
+            .note(&format!("Router {id} was found here, and is left alone until Neutron says whose it is."));
+    }
+    links.render(coloured) + &routers.render(coloured)
+}
+
+fn add_router(table: &mut Table, router: &RouterState, now: Timestamp) {
+    table.note("");
+    table.note(&format!("Router {}", router.id));
+    if let Some(problem) = &router.problem {
+        table.note(&format!("  Problem: {problem}"));
+    }
+    table.row(
+        ["CONNECTION", "PROJECT", "PEER", "STATE", "FOR", "IN", "OUT"].map(|title| (title, Style::Bold)),
+    );
+    for connection in &router.connections {
+        let style = match connection.status {
+            Status::Active => Style::Green,
+            Status::Down => Style::Yellow,
+            Status::Error => Style::Red,
+        };
+        let bytes = |count: fn(&Established) -> u64| {
+            connection.tunnel.as_ref().map_or("-".into(), |tunnel| size(count(tunnel)))
+        };
+        table.row([
+            (connection.id.to_string(), Plain),
+            (connection.project.clone(), Plain),
+            (connection.peer.clone().unwrap_or("-".into()), Plain),
+            (connection.status.to_string(), style),
+            (age(connection.since, now), Plain),
+            (bytes(|tunnel| tunnel.bytes_in), Plain),
+            (bytes(|tunnel| tunnel.bytes_out), Plain),
+        ]);
+        notes(connection).iter().for_each(|note| table.note(&format!("    {note}")));
+    }
+}
+
+fn notes(connection: &ConnectionState) -> Vec<String> {
+    let mut notes = Vec::new();
+    if !connection.name.is_empty() {
+        notes.push(format!("Name: {}", connection.name));
+    }
+    if let Some(reason) = connection.reason {
+        notes.push(format!(
+            "Reason: {reason}{}",
+            connection.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"))
+        ));
+        notes.extend(connection.advice.clone());
+    }
+    let Some(tunnel) = &connection.tunnel else { return notes };
+    let nat = if tunnel.nat_traversal { "NAT-T" } else { "no NAT-T" };
+    let sas = if tunnel.sa_count == 1 { "SA" } else { "SAs" };
+    notes.push(format!(
+        "IKE {}, IPsec {}, {nat}, {} {sas}",
+        tunnel.ike_algorithms, tunnel.ipsec_algorithms, tunnel.sa_count
+    ));
+    if !tunnel.follows_policy {
+        notes.push("What was negotiated is not what the connection's policies say.".into());
+    }
+    if let Some((local, peer)) = tunnel.missing_pairs.first() {
+        notes.push(format!(
+            "Pairs of subnets without an SA: {}, such as {local} to {peer}.",
+            tunnel.missing_pairs.len()
+        ));
+    }
+    if tunnel.bytes_in == 0 && tunnel.bytes_out > 0 {
+        notes.push("Nothing has come back through the present SAs.".into());
+    }
+    notes
+}
+
+fn age(since: Timestamp, now: Timestamp) -> String {
+    match now.duration_since(since).as_secs().max(0) {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86400 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{}d{:02}h", seconds / 86400, seconds % 86400 / 3600),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    match (bytes.max(1).ilog2() / 10).min(4) {
+        0 => format!("{bytes} B"),
+        power => format!(
+            "{:.1} {}",
+            bytes as f64 / 1024f64.powi(power as i32),
+            ["KiB", "MiB", "GiB", "TiB"][power as usize - 1]
+        ),
+    }
+}

@@ -1,0 +1,194 @@
+//! One pass over one router: converge it, or tear it down. The core never runs two for the same router.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::Result;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{
+    agent::{Event, Trace},
+    config::Config,
+    drivers::{self, Driver, Observations, Site},
+    model::{Depth, Job, Outcome, RouterId},
+    namespace::{self, DriftWatch, Namespace, Network},
+    ovsdb::Switch,
+    restore::Store,
+    storage,
+};
+
+pub struct Routers {
+    base: PathBuf,
+    switch: Switch,
+    network: Network,
+    driver: Driver,
+    store: Store,
+    stores_routers: bool,
+    events: UnboundedSender<Event>,
+    /// With whether each covers IPv6.
+    drift: Mutex<HashMap<RouterId, (DriftWatch, bool)>>,
+}
+
+impl Routers {
+    pub fn new(
+        config: &Config,
+        switch: Switch,
+        events: UnboundedSender<Event>,
+        daemons: drivers::Events,
+    ) -> Result<Self> {
+        Ok(Self {
+            base: config.ipsec.config_base_dir.clone(),
+            network: Network::new(switch.clone(), config.ports.clone())?,
+            switch,
+            driver: Driver::new(&config.ipsec, daemons)?,
+            store: Store::new(&config.ipsec.config_base_dir),
+            stores_routers: config.restore_from_disk,
+            events,
+            drift: Mutex::default(),
+        })
+    }
+
+    /// Every router that has a namespace, files or ports here. It blocks.
+    pub fn find(&self) -> Result<BTreeMap<RouterId, Trace>> {
+        let mut routers = BTreeSet::from_iter(Namespace::list()?);
+        routers.extend(storage::list::<RouterId>(&self.base)?);
+        routers.extend(self.store.routers()?);
+        routers.extend(self.switch.ports().into_iter().flatten().filter_map(|port| port.router));
+        let running = namespace::routers_with_daemons(&routers)?;
+        Ok(routers
+            .into_iter()
+            .map(|id| (id, if running.contains(&id) { Trace::Running } else { Trace::Idle }))
+            .collect())
+    }
+
+    pub async fn converge(&self, job: &Job) -> Outcome {
+        let mut unfinished = None;
+        let (tunnels, failure) = match self.try_converge(job, &mut unfinished).await {
+            Ok(tunnels) => (tunnels, unfinished),
+            Err(error) => (None, Some(error)),
+        };
+        Outcome { tunnels, failure: failure.map(|error| format!("{error:#}")) }
+    }
+
+    /// A fault in the network goes to `unfinished`, and a daemon that runs is looked after all the same.
+    async fn try_converge(
+        &self,
+        job: &Job,
+        unfinished: &mut Option<anyhow::Error>,
+    ) -> Result<Option<Observations>> {
+        let directory = directory(&self.base, job.id);
+        let transit = job.transit.as_ref().filter(|_| job.depth == Depth::Full);
+        if transit.is_some()
+            && let Err(error) = self.save(job).await
+        {
+            *unfinished = Some(error);
+        }
+        let (namespace, is_new) = match Namespace::open(job.id)? {
+            Some(namespace) => (namespace, false),
+            None if transit.is_some() => (self.create_namespace(job.id, &directory).await?, true),
+            None if job.transit.is_none() => return Ok(None),
+            None => anyhow::bail!("the namespace is gone"),
+        };
+        let mut may_start = false;
+        if let Some(transit) = transit {
+            match self.network.converge(&namespace, job, transit).await {
+                Ok(converged) => {
+                    may_start = true;
+                    *unfinished = converged.unfinished.or(unfinished.take());
+                    self.watch(&namespace, converged.ipv6).await?;
+                }
+                Err(error) => *unfinished = Some(error),
+            }
+        }
+        if job.wanted.is_empty() {
+            if directory.exists() {
+                self.driver.forget(job.id);
+                stop_daemon(Some(&namespace), &directory).await?;
+            }
+            return Ok(Some(Observations::new()));
+        }
+        self.driver
+            .converge(&Site { job, namespace: &namespace, directory: &directory, may_start, is_new })
+            .await
+    }
+
+    /// Before anything is applied, so that the file is never behind what runs.
+    async fn save(&self, job: &Job) -> Result<()> {
+        let (true, Some(transit)) = (self.stores_routers, job.transit.clone()) else { return Ok(()) };
+        let (store, id, router, is_confirmed) =
+            (self.store.clone(), job.id, job.router.clone(), job.is_confirmed);
+        let save = move || store.save(id, &router, &transit, jiff::Timestamp::now());
+        if is_confirmed { tokio::task::spawn_blocking(save).await? } else { Ok(()) }
+    }
+
+    async fn create_namespace(&self, id: RouterId, directory: &Path) -> Result<Namespace> {
+        // If only the name was removed, the old namespace lives on with its daemon and its ports.
+        self.forget(id);
+        if directory.exists() {
+            stop_daemon(None, directory).await?;
+        }
+        tracing::info!("creating the namespace");
+        Namespace::create(id).await
+    }
+
+    async fn watch(&self, namespace: &Namespace, ipv6: bool) -> Result<()> {
+        let (id, events) = (namespace.router(), self.events.clone());
+        if self
+            .drift()
+            .get(&id)
+            .is_none_or(|(watch, covers_ipv6)| !watch.is_of(namespace) || *covers_ipv6 != ipv6)
+        {
+            let watch =
+                DriftWatch::start(namespace, ipv6, move || drop(events.send(Event::Drift(id)))).await?;
+            self.drift().insert(id, (watch, ipv6));
+        }
+        Ok(())
+    }
+
+    /// The namespace goes last, so that a crash leaves it as the mark of unfinished work.
+    pub async fn tear_down(&self, id: RouterId) -> Outcome {
+        let tear_down = async {
+            self.store.remove(id)?;
+            self.forget(id);
+            let namespace = Namespace::open(id)?;
+            stop_daemon(namespace.as_ref(), &directory(&self.base, id)).await?;
+            self.network.unplug(id, namespace).await?;
+            Namespace::remove(id).await
+        };
+        Outcome { tunnels: None, failure: tear_down.await.err().map(|error| format!("{error:#}")) }
+    }
+
+    fn forget(&self, id: RouterId) {
+        self.drift().remove(&id);
+        self.driver.forget(id);
+    }
+
+    fn drift(&self) -> MutexGuard<'_, HashMap<RouterId, (DriftWatch, bool)>> {
+        self.drift.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Leaves a router's namespace and ports as the Python agent can use them, with no daemon.
+pub async fn release(config_base_dir: &Path, id: RouterId) -> Result<()> {
+    let namespace = Namespace::open(id)?;
+    stop_daemon(namespace.as_ref(), &directory(config_base_dir, id)).await?;
+    match namespace {
+        Some(namespace) => Network::remove_firewall(&namespace).await,
+        None => Ok(()),
+    }
+}
+
+fn directory(base: &Path, id: RouterId) -> PathBuf {
+    base.join(id.to_string())
+}
+
+async fn stop_daemon(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
+    namespace::stop_daemons(namespace, directory).await?;
+    if let Some(namespace) = namespace {
+        namespace.flush_ipsec().await?;
+    }
+    storage::remove(directory)
+}

@@ -1,0 +1,8 @@
+//! The daemon: starts the tasks, feeds their events to the core, and performs its effects.
+
+mod daemon;
+mod effects;
+pub mod host;
+mod questions;
+
+pub use daemon::run;
