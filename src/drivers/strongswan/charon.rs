@@ -75,10 +75,11 @@ impl Installation {
         let (run, output) = (run_directory(site.directory), site.directory.join("charon.out"));
         // Red Hat's build keeps its pid file one level down.
         storage::create_directory(&run.join("strongswan"))?;
-        storage::write(&run.join("strongswan.conf"), self.configuration(config_area))?;
+        // Debian's AppArmor profile lets charon read /run/charon.*, and nothing else there.
+        storage::write(&run.join("charon.conf"), self.configuration(config_area))?;
         // The pid file's path is compiled in, so each charon needs a /var/run of its own.
         let launch = Launch::new(self.programs.join("charon")).mount(&run, "/var/run");
-        let launch = launch.env("STRONGSWAN_CONF", "/var/run/strongswan.conf");
+        let launch = launch.env("STRONGSWAN_CONF", "/var/run/charon.conf");
         let pid = launch.start_daemon(site.namespace, site.directory, &output).await?;
 
         let deadline = Instant::now() + START_DEADLINE;
