@@ -37,9 +37,9 @@ pub enum Command {
         #[command(flatten)]
         arguments: Arguments,
     },
-    /// Print the manual page
+    /// Write the manual pages, one for each subcommand, into a folder
     #[command(hide = true)]
-    Manual,
+    Manual { folder: std::path::PathBuf },
     /// Print a shell's completions
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },

@@ -68,7 +68,8 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
         Command::Release { arguments } => {
             return block_on(release(&Config::load(&before.followed_by(arguments))?));
         }
-        Command::Manual => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        Command::Manual { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .with_context(|| format!("cannot write to {}", folder.display()))?,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut text)
         }
