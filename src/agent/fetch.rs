@@ -177,7 +177,7 @@ impl Fetcher {
             .map(|registered| self.empty_since.filter(|&since| since >= registered).unwrap_or(request.began));
         let lasted = since.map_or(Duration::ZERO, |since| request.began - since);
         self.empty_since = since;
-        if !request.server_knew_us || !links.is_registered() {
+        if !request.server_knew_us || !links.server_knows_us(now) {
             self.named.extend(request.named.intersection(held));
             // Without a registration there is nothing to wait for: the next one brings a fetch.
             if links.is_registered() {

@@ -16,5 +16,8 @@ mod state;
 mod tracker;
 mod view;
 
+#[cfg(test)]
+mod tests;
+
 pub use events::{Effect, Event, Trace};
 pub use state::{Agent, Options};

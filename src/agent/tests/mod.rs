@@ -1,0 +1,4 @@
+mod races;
+mod simulation;
+mod tunnels;
+mod world;
