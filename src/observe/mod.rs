@@ -7,6 +7,8 @@ mod peer_config;
 mod socket;
 mod status;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use exporter::serve_metrics;
 pub use logs::Logs;

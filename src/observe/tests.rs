@@ -1,0 +1,115 @@
+//! The views of one snapshot, whose names are hostile.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Metrics, show_status};
+use crate::model::{Established, Reason, Status, examples::*, snapshot::*};
+
+const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
+
+fn now() -> Timestamp {
+    "2026-12-01T12:00:00Z".parse().unwrap()
+}
+
+fn state(n: u8, reason: Option<Reason>) -> ConnectionState {
+    let tunnel = Established {
+        sa_count: 1,
+        ike_algorithms: "IKE_SUITE".into(),
+        ipsec_algorithms: "ESP_SUITE".into(),
+        nat_traversal: true,
+        bytes_in: 84,
+        bytes_out: 3 << 19,
+        missing_pairs: settings(n).subnets.pairs().collect(),
+        follows_policy: false,
+    };
+    ConnectionState {
+        id: connection_id(n),
+        service: service_id(1),
+        project: "事务所".into(),
+        name: String::new(),
+        peer: Some(format!("198.18.0.{n}")),
+        status: reason.map_or(Status::Active, Reason::status),
+        reason,
+        detail: None,
+        advice: reason.map(|reason| reason.advice().into()),
+        since: now() - Duration::from_secs(3725 / u64::from(n)),
+        tunnel: reason.is_none().then_some(tunnel),
+    }
+}
+
+fn snapshot(connections: Vec<ConnectionState>) -> Snapshot {
+    let up = LinkState { up: true, since: now() - Duration::from_secs(90_000), detail: None };
+    let down = LinkState { up: false, since: now(), detail: Some("refused".into()) };
+    Snapshot {
+        version: "1".into(),
+        host: "gw".into(),
+        ready: false,
+        problem: Some("waiting for RabbitMQ: refused".into()),
+        links: LinkStates { ovs: up.clone(), southbound: up.clone(), rabbitmq: down, neutron: up },
+        last_sync: Some(now() - Duration::from_secs(7)),
+        heartbeat_lag: 0,
+        routers: vec![RouterState { id: router_id(1), problem: None, connections }],
+        unlisted_routers: Vec::new(),
+    }
+}
+
+#[test]
+fn the_table_is_aligned_and_says_why() {
+    let snapshot = snapshot(vec![state(1, None), state(20, Some(Reason::AuthenticationFailed))]);
+    let expected = "\
+The agent on gw is not ready: waiting for RabbitMQ: refused
+
+LINK        STATE  FOR    DETAIL
+ovs         up     1d01h
+southbound  up     1d01h
+rabbitmq    down   0s     refused
+neutron     up     1d01h  last sync 7s ago
+
+Router 00000000-0000-0000-0000-000000000101
+CONNECTION                            PROJECT  PEER         STATE   FOR    IN    OUT
+00000000-0000-0000-0000-000000000301  事务所   198.18.0.1   ACTIVE  1h02m  84 B  1.5 MiB
+    IKE IKE_SUITE, IPsec ESP_SUITE, NAT-T, 1 SA
+    What was negotiated is not what the connection's policies say.
+    Pairs of subnets without an SA: 1, such as 10.1.0.0/24 to 10.128.1.0/24.
+00000000-0000-0000-0000-000000000314  事务所   198.18.0.20  DOWN    3m06s  -     -
+    Reason: authentication-failed
+    Compare the pre-shared key and both identities with the peer's.
+";
+    assert_eq!(show_status(&snapshot, now(), false), expected);
+    assert!(show_status(&snapshot, now(), true).contains("\x1b[32mACTIVE\x1b[0m  1h02m"));
+}
+
+#[test]
+fn a_tenants_text_stays_text() {
+    let hostile = ConnectionState { project: HOSTILE.into(), name: HOSTILE.into(), ..state(1, None) };
+    let snapshot = snapshot(vec![hostile]);
+    let table = show_status(&snapshot, now(), false);
+    assert_eq!((table.matches(r"1\n\u{1b}[2J").count(), table.contains('\x1b')), (2, false));
+    let metrics = Metrics::default().encode(&snapshot, now());
+    assert!(metrics.contains("project=\"a\\\"} 1\\n\x1b[2J\\\\\","), "{metrics}");
+    assert!(metrics.lines().all(|line| line.starts_with("# ") || line.starts_with("neutron_vpn_")));
+}
+
+#[test]
+fn the_schema_describes_every_field_and_reason() {
+    let mut schema: Value = serde_json::from_str(include_str!("../../schemas/status.json")).unwrap();
+    for object in
+        ["", "/definitions/link", "/definitions/router", "/definitions/connection", "/definitions/tunnel"]
+    {
+        schema.pointer_mut(object).unwrap()["additionalProperties"] = json!(false);
+    }
+    let reasons = Reason::ALL.iter().copied().map(Some).chain([None]);
+    let shown = json!(snapshot(reasons.map(|reason| state(1, reason)).collect()));
+    assert_eq!(jsonschema::validate(&schema, &shown).map_err(|error| error.to_string()), Ok(()));
+}
+
+#[test]
+fn the_troubleshooting_page_has_an_entry_for_every_reason() {
+    let page = include_str!("../../docs/troubleshooting.md");
+    for reason in Reason::ALL {
+        assert!(page.contains(&format!("\n### `{reason}`\n")), "{reason}");
+    }
+}
