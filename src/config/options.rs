@@ -209,7 +209,7 @@ const OVN: &[Spec] = &[
 const IPSEC: &[Spec] = &[
     option("config_base_dir", Text, is("$state_path/ipsec"), "Holds a folder for each router."),
     option("ipsec_status_check_interval", INTEGER, is("60"), "Seconds between polls of the tunnels' status."),
-    option("enable_detailed_logging", Boolean, OFF, "Make the IPsec daemons log in more detail."),
+    option("enable_detailed_logging", Boolean, OFF, "Copy each connection's IKE messages to the log."),
 ];
 
 #[rustfmt::skip]

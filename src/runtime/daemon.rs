@@ -86,8 +86,11 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
         let now = Instant::now();
         for input in batch {
             match input {
-                Input::Event(Event::Daemon(_, DaemonEvent::Logged(connection, line))) => {
-                    desk.logs.add(connection, &line)
+                Input::Event(Event::Daemon(router, DaemonEvent::Logged(connection, line))) => {
+                    if config.ipsec.detailed_logging {
+                        info!(%router, %connection, "IKE: {line}");
+                    }
+                    desk.logs.add(connection, &line);
                 }
                 Input::Event(event) => {
                     match event {
