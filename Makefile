@@ -4,7 +4,7 @@ export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
-.PHONY: build demo test test-rust test-lab test-slow test-kernel chaos bench lint
+.PHONY: build demo test test-rust test-lab test-slow test-kernel test-shipping deb chaos bench lint
 
 build:
 	tests/lab/setup rust
@@ -31,6 +31,15 @@ test-slow: build
 test-kernel: build
 	tests/lab/setup lab test kernel
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
+
+test-shipping:
+	tests/lab/setup rust lab deb shipping aarch64
+	tests/packaging/build
+	AGENT=target/shipping/bin/neutron-ovn-vpn-agent tests/lab/check -m shipping -rP $(ARGS)
+
+deb: build
+	tests/lab/setup deb
+	packaging/build-deb target/release/neutron-ovn-vpn-agent target/deb
 
 chaos: build
 	tests/lab/with-lab python chaos.py $(ARGS)

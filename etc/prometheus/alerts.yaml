@@ -1,0 +1,104 @@
+# Alert rules for neutron-ovn-vpn-agent. They work under any job name.
+groups:
+  - name: neutron-vpn-agent
+    rules:
+      - alert: NeutronVpnAgentDown
+        expr: up == 0 and on (job, instance) last_over_time(neutron_vpn_ready[1d])
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} does not answer.
+          action: Start it. Until then nothing repairs its tunnels or applies changes.
+
+      - alert: NeutronVpnAgentNotReady
+        expr: neutron_vpn_ready == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} is not ready.
+          action: Run `neutron-ovn-vpn-agent health` there for the cause.
+
+      - alert: NeutronVpnLinkDown
+        expr: neutron_vpn_link_up == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} cannot reach {{ $labels.link }}.
+          action: Run `neutron-ovn-vpn-agent status` there for the error.
+
+      # Neutron lets an agent be one step behind.
+      - alert: NeutronVpnHeartbeatLate
+        expr: neutron_vpn_heartbeat_lag > 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Neutron may count the VPN agent on {{ $labels.instance }} as dead.
+          action: Check that the Southbound database has a leader and takes the agent's writes.
+
+      # Four times the default [vpnagent] resync_interval. Drop this rule if that is 0.
+      - alert: NeutronVpnSyncStale
+        expr: neutron_vpn_last_sync_age_seconds > 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} has not heard from Neutron for an hour.
+          action: Check Neutron's RPC server and RabbitMQ.
+
+      # The wait is longer than the window, so that one error alone never fires these two.
+      - alert: NeutronVpnCallsFailing
+        expr: increase(neutron_vpn_rpc_errors_total[15m]) > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.call }} call from {{ $labels.instance }} to Neutron keeps failing.
+          action: Read the logs of the agent and of Neutron's RPC server.
+
+      - alert: NeutronVpnPassesFailing
+        expr: increase(neutron_vpn_pass_errors_total[15m]) > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} keeps failing to configure a router.
+          action: Its log names the router and the step.
+
+  # The reason is dropped from the labels: each change of it would restart the wait.
+  - name: neutron-vpn-connections
+    rules:
+      # Often the tenant's or the peer's to mend.
+      - alert: NeutronVpnConnectionDown
+        expr: max without (status, reason) (neutron_vpn_connection_state{reason!~"none|disabled|waiting-for-peer"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: VPN connection {{ $labels.connection }} of project {{ $labels.project }} is down.
+          action: Run `neutron-ovn-vpn-agent status {{ $labels.connection }}` on {{ $labels.instance }}.
+
+      # Always the operator's to mend.
+      - alert: NeutronVpnRouterBroken
+        expr: count without (connection, status, reason) (neutron_vpn_connection_state{reason=~"local-failure|port-not-bound"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A fault on {{ $labels.instance }} keeps the VPN of router {{ $labels.router }} down.
+          action: Run `neutron-ovn-vpn-agent status {{ $labels.router }}` there.
+
+      - alert: NeutronVpnTrafficOneWay
+        expr: |
+          neutron_vpn_connection_up == 1
+            and ignoring (direction) rate(neutron_vpn_connection_bytes_total{direction="out"}[15m]) > 0
+            and ignoring (direction) rate(neutron_vpn_connection_bytes_total{direction="in"}[15m]) == 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: VPN connection {{ $labels.connection }} sends and receives nothing back.
+          action: Check the peer's routes, and that ESP and UDP port 4500 pass in both directions.

@@ -1,0 +1,98 @@
+# For `promtool test rules`. Each case lists all that fires, so a rule that fires wrongly fails it too.
+rule_files: [../../etc/prometheus/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy agent, with connections that are down on purpose
+    interval: 1m
+    input_series:
+      - {series: 'up{job="vpn", instance="gw1"}', values: 1x60}
+      - {series: 'up{job="other", instance="gw1"}', values: 0x60}
+      - {series: 'neutron_vpn_ready{job="vpn", instance="gw1"}', values: 1x60}
+      - {series: 'neutron_vpn_link_up{link="ovs"}', values: 1x60}
+      - {series: neutron_vpn_heartbeat_lag, values: 1x60}
+      - {series: neutron_vpn_last_sync_age_seconds, values: 1000x60}
+      - {series: 'neutron_vpn_rpc_errors_total{call="services"}', values: 0x20 1x40}
+      - {series: 'neutron_vpn_pass_errors_total{kind="full"}', values: 0x20 1x40}
+      - {series: 'neutron_vpn_connection_state{connection="a", status="ACTIVE", reason="none"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_state{connection="b", status="DOWN", reason="disabled"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_state{connection="c", status="DOWN", reason="waiting-for-peer"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_state{connection="d", status="DOWN", reason="connecting"}', values: 1x3 stale}
+      - {series: 'neutron_vpn_connection_up{connection="a"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="a", direction="out"}', values: 0+100x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="a", direction="in"}', values: 0+100x60}
+      - {series: 'neutron_vpn_connection_up{connection="idle"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="idle", direction="out"}', values: 5x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="idle", direction="in"}', values: 5x60}
+    promql_expr_test:
+      - expr: &fired count by (alertname, connection, router) (last_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 1h
+        exp_samples: []
+
+  - name: an agent that has gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="vpn", instance="gw1"}', values: 1x4 0x55}
+      - {series: 'neutron_vpn_ready{job="vpn", instance="gw1"}', values: 1x4 stale}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 1h
+        exp_samples: [{labels: '{alertname="NeutronVpnAgentDown"}', value: 1}]
+
+  - name: an agent that is cut off and failing
+    interval: 1m
+    input_series:
+      - {series: neutron_vpn_ready, values: 0x60}
+      - {series: 'neutron_vpn_link_up{link="rabbitmq"}', values: 0x60}
+      - {series: neutron_vpn_heartbeat_lag, values: 2x60}
+      - {series: neutron_vpn_last_sync_age_seconds, values: 900+60x60}
+      - {series: 'neutron_vpn_rpc_errors_total{call="status"}', values: 0+1x60}
+      - {series: 'neutron_vpn_pass_errors_total{kind="full"}', values: 0+1x60}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="NeutronVpnAgentNotReady"}', value: 1}
+          - {labels: '{alertname="NeutronVpnLinkDown"}', value: 1}
+          - {labels: '{alertname="NeutronVpnHeartbeatLate"}', value: 1}
+          - {labels: '{alertname="NeutronVpnSyncStale"}', value: 1}
+          - {labels: '{alertname="NeutronVpnCallsFailing"}', value: 1}
+          - {labels: '{alertname="NeutronVpnPassesFailing"}', value: 1}
+
+  - name: a connection whose reason changes while it stays down
+    interval: 1m
+    input_series:
+      - series: neutron_vpn_connection_state{instance="gw1", project="p", connection="a", status="DOWN", reason="dead-peer"}
+        values: 1x5 stale
+      - series: neutron_vpn_connection_state{instance="gw1", project="p", connection="a", status="ERROR", reason="unresolved-peer"}
+        values: _x6 1x10
+    alert_rule_test:
+      - {alertname: NeutronVpnConnectionDown, eval_time: 9m, exp_alerts: []}
+      - alertname: NeutronVpnConnectionDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: gw1, project: p, connection: a}
+            exp_annotations:
+              summary: VPN connection a of project p is down.
+              action: Run `neutron-ovn-vpn-agent status a` on gw1.
+
+  - name: a fault on the host gives one alert for the router
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_connection_state{router="r", connection="a", reason="port-not-bound"}', values: 1x7}
+      - {series: 'neutron_vpn_connection_state{router="r", connection="b", reason="local-failure"}', values: 1x7}
+      - {series: 'neutron_vpn_connection_state{router="s", connection="c", reason="no-response"}', values: 1x7}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 7m
+        exp_samples: [{labels: '{alertname="NeutronVpnRouterBroken", router="r"}', value: 1}]
+
+  - name: traffic that gets no answer
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_connection_up{connection="a"}', values: 1x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="a", direction="out"}', values: 0+100x60}
+      - {series: 'neutron_vpn_connection_bytes_total{connection="a", direction="in"}', values: 7x60}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 1h
+        exp_samples: [{labels: '{alertname="NeutronVpnTrafficOneWay", connection="a"}', value: 1}]
