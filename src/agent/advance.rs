@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{events::Effect, state::Agent};
+use super::{events::Effect, hosted::Hosted, state::Agent};
 use crate::model::Depth;
 
 /// Enough to keep the server's workers busy, and few enough that a fetch is not stuck behind them.
@@ -31,21 +31,17 @@ impl Agent {
             }
         }
 
-        let is_current = self.links.broker.is_up() && !self.fetcher.is_suspect();
+        self.has_started = self.has_started
+            || (self.fetcher.last_answer.is_some() && self.hosted.values().all(Hosted::has_had_turn));
+        let is_confirmed = self.links.can_call && self.links.neutron.is_up();
         for (id, depth) in self.passes.start(now) {
             effects.push(match self.hosted.get_mut(&id) {
-                Some(hosted) => Effect::Converge(hosted.job(
-                    id,
-                    depth,
-                    &self.links,
-                    is_current && self.links.neutron.is_up(),
-                    now,
-                )),
+                Some(hosted) => Effect::Converge(hosted.job(id, depth, &self.links, is_confirmed, now)),
                 None => Effect::TearDown(id),
             });
         }
         self.reporter.retry_at.take_if(|at| *at <= now);
-        if is_current {
+        if self.links.can_call && !self.fetcher.is_suspect() {
             effects.extend(
                 self.reporter
                     .start(self.hosted.values().filter(|hosted| !hosted.is_doubted))
@@ -57,7 +53,7 @@ impl Agent {
 
     /// Routers that have no ports yet go first, and those whose call has failed last.
     fn fetch_transit(&mut self, effects: &mut Vec<Effect>, now: Instant) {
-        if !self.links.broker.is_up() || self.fetcher.last_answer.is_none() {
+        if !self.links.can_call || self.fetcher.last_answer.is_none() {
             return;
         }
         let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= now);

@@ -17,6 +17,8 @@ use crate::{
 
 /// How long the server must go on answering `[]` before running tunnels are given up.
 pub const DOUBT: Duration = Duration::from_secs(40);
+/// Between fetches while a cast has named a router that no answer lists.
+const EXPECTANT_PAUSE: Duration = Duration::from_secs(3);
 /// For an announcement that is never committed.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -30,6 +32,10 @@ pub struct Fetcher {
     resync_interval: Option<Duration>,
     /// When the present run of `[]` began.
     empty_since: Option<Instant>,
+    /// Let go since the last answer that listed anything, so a further cast about them is no surprise.
+    dropped: BTreeSet<RouterId>,
+    /// Until then, a server process that lags behind the Southbound database may be hiding a new router.
+    expects_until: Option<Instant>,
     /// An answer since the last registration showed that the server knows us.
     is_confirmed: bool,
     /// Something may have moved our routers away since the last answered fetch began.
@@ -68,6 +74,8 @@ impl Fetcher {
             backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
             resync_interval,
             empty_since: None,
+            dropped: BTreeSet::new(),
+            expects_until: None,
             is_confirmed: false,
             is_suspect: true,
             must_announce: false,
@@ -103,13 +111,14 @@ impl Fetcher {
     }
 
     pub fn bury(&mut self, router: RouterId) {
+        self.dropped.insert(router);
         if let Some(request) = &mut self.in_flight {
             request.tombstones.insert(router);
         }
     }
 
     pub fn deadline(&self, links: &Links) -> Option<Instant> {
-        self.due.filter(|_| self.in_flight.is_none() && links.broker.is_up())
+        self.due.filter(|_| self.in_flight.is_none() && links.can_call)
     }
 
     pub fn start(&mut self, links: &Links, now: Instant) -> bool {
@@ -155,7 +164,8 @@ impl Fetcher {
         if is_empty {
             return Some(self.judge_empty(request, held, links, now));
         }
-        (self.empty_since, self.is_confirmed) = (None, true);
+        (self.empty_since, self.expects_until, self.is_confirmed) = (None, None, true);
+        self.dropped.clear();
         if listing.partial {
             self.named.extend(request.named.intersection(held));
             return Some(Absence::Doubtful { gone: BTreeSet::new(), idle: false });
@@ -177,6 +187,9 @@ impl Fetcher {
             .map(|registered| self.empty_since.filter(|&since| since >= registered).unwrap_or(request.began));
         let lasted = since.map_or(Duration::ZERO, |since| request.began - since);
         self.empty_since = since;
+        if request.named.iter().any(|router| !held.contains(router) && !self.dropped.contains(router)) {
+            self.expects_until = Some(now + DOUBT);
+        }
         if !request.server_knew_us || !links.server_knows_us(now) {
             self.named.extend(request.named.intersection(held));
             // Without a registration there is nothing to wait for: the next one brings a fetch.
@@ -186,6 +199,10 @@ impl Fetcher {
                 self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
             }
             return Absence::Doubtful { gone: BTreeSet::new(), idle: false };
+        }
+        self.dropped.extend(held);
+        if self.expects_until.is_some_and(|until| now < until) {
+            self.request(now + EXPECTANT_PAUSE);
         }
         if lasted >= DOUBT {
             (self.empty_since, self.is_confirmed) = (None, true);

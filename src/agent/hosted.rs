@@ -33,6 +33,7 @@ pub struct Hosted {
     pub is_doubted: bool,
     /// Why the last full pass did not finish.
     pub failure: Option<String>,
+    first_pass: Progress,
     /// What the running pass was given.
     given: Option<(Depth, BTreeMap<ConnectionId, Wanted>)>,
     /// When its daemon first answered with these ports; `None` while it does not.
@@ -40,6 +41,14 @@ pub struct Hosted {
     pub last_look: Instant,
     last_loss: Option<Instant>,
     restarts: Backoff,
+}
+
+/// Of the first full pass that knows the router's ports.
+#[derive(Debug, PartialEq)]
+enum Progress {
+    Waiting,
+    Running,
+    Ended,
 }
 
 #[derive(Debug)]
@@ -93,6 +102,7 @@ impl Hosted {
             },
             is_doubted: false,
             failure: None,
+            first_pass: Progress::Waiting,
             given: None,
             answering_since: None,
             last_look: now,
@@ -115,6 +125,10 @@ impl Hosted {
         // Deleting a router's services and making them again gives it new ports.
         self.transit.due = Some(now);
         true
+    }
+
+    pub fn has_had_turn(&self) -> bool {
+        self.first_pass == Progress::Ended || self.transit.error.is_some()
     }
 
     pub fn hurry(&mut self, now: Instant) {
@@ -175,6 +189,9 @@ impl Hosted {
         let orders = orders.collect();
         (self.given, self.last_look) = (Some((depth, wanted.clone())), now);
         let (router, transit) = (self.router.clone(), self.transit.details.clone());
+        if depth == Depth::Full && transit.is_some() && self.first_pass == Progress::Waiting {
+            self.first_pass = Progress::Running;
+        }
         Job {
             id,
             router,
@@ -190,6 +207,9 @@ impl Hosted {
     /// Ignores what a pass found of settings that have changed since it began.
     pub fn passed(&mut self, mut outcome: Outcome, now: Instant) {
         let Some((depth, given)) = self.given.take() else { return };
+        if self.first_pass == Progress::Running {
+            self.first_pass = Progress::Ended;
+        }
         if depth == Depth::Full {
             self.failure = outcome.failure;
         } else if outcome.failure.is_some() {

@@ -43,8 +43,9 @@ pub struct Links {
     /// Up only while registered.
     pub southbound: Link,
     pub broker: Link,
-    /// Whether the last fetch was answered.
+    /// Whether the last fetch was answered, and a server still takes calls.
     pub neutron: Link,
+    pub can_call: bool,
     pub host: String,
     /// Kept through an outage of the Southbound database, which does not undo it.
     pub registration: Option<(Registration, Instant)>,
@@ -62,6 +63,7 @@ impl Links {
             southbound: Link::new(now),
             broker: Link::new(now),
             neutron: Link::new(now),
+            can_call: false,
             host,
             registration: None,
             announced: None,

@@ -44,6 +44,8 @@ pub struct Agent {
     /// The last answer said for certain which routers are ours.
     is_certain: bool,
     pub(super) fetching_transit: BTreeSet<RouterId>,
+    /// Each router of the first answer has had its turn.
+    pub(super) has_started: bool,
 }
 
 impl Agent {
@@ -58,6 +60,7 @@ impl Agent {
             leftovers: BTreeMap::new(),
             is_certain: false,
             fetching_transit: BTreeSet::new(),
+            has_started: false,
         }
     }
 
@@ -104,7 +107,7 @@ impl Agent {
             }
             Event::Fetched(Ok(listing)) => self.on_listing(listing, now),
             Event::Fetched(Err(error)) => {
-                if self.links.broker.is_up() && self.links.neutron.fault.as_ref() != Some(&error) {
+                if self.links.can_call && self.links.neutron.fault.as_ref() != Some(&error) {
                     warn!("waiting for Neutron: {error}");
                 }
                 self.links.neutron.set(Some(error), now);
@@ -114,6 +117,7 @@ impl Agent {
                 self.fetching_transit.remove(&id);
                 let Some(hosted) = self.hosted.get_mut(&id) else { return };
                 if let Err(error) = &fetched
+                    && self.links.can_call
                     && hosted.transit.error.as_ref() != Some(error)
                 {
                     warn!(router = %id, "cannot get the router's ports from Neutron: {error}");
@@ -162,9 +166,18 @@ impl Agent {
         match event {
             RpcEvent::Connected => {
                 self.links.broker.set(None, now);
+                self.links.can_call = true;
                 self.fetcher.suspect(now);
             }
-            RpcEvent::Disconnected(cause) => self.links.broker.set(Some(cause), now),
+            RpcEvent::Disconnected(cause) => {
+                self.links.broker.set(Some(cause), now);
+                self.links.can_call = false;
+            }
+            RpcEvent::Unattended(cause) => {
+                self.links.broker.set(None, now);
+                self.links.neutron.set(Some(cause), now);
+                self.links.can_call = false;
+            }
             RpcEvent::Updated(router) => {
                 self.fetcher.name(router);
                 self.fetcher.request(now);
@@ -174,12 +187,15 @@ impl Agent {
                 self.fetcher.unconfirm();
                 self.fetcher.request(now);
             }
-            RpcEvent::Removed(router) if self.links.broker.is_up() => {
+            RpcEvent::Removed(router) if self.links.can_call => {
                 self.fetcher.bury(router);
                 self.remove(router);
             }
             // It waited in the queue, and the router may have come back since. The fetch after a connect decides.
-            RpcEvent::Removed(router) => self.fetcher.name([router]),
+            RpcEvent::Removed(router) => {
+                self.fetcher.bury(router);
+                self.fetcher.name([router]);
+            }
         }
     }
 

@@ -45,10 +45,15 @@ impl Agent {
             ("RabbitMQ", &links.broker),
             ("Neutron", &links.neutron),
         ];
-        let down = all
-            .into_iter()
-            .find_map(|(name, link)| Some(format!("waiting for {name}: {}", link.fault.as_ref()?)));
-        links.host_mismatch().or(down)
+        let down = all.into_iter().find_map(|(name, link)| {
+            let fault = link.fault.as_ref()?;
+            Some(if fault.starts_with("waiting for") {
+                fault.clone()
+            } else {
+                format!("waiting for {name}: {fault}")
+            })
+        });
+        links.host_mismatch().or(down).or((!self.has_started).then(|| "setting up its routers".into()))
     }
 
     pub fn connections(&self) -> BTreeSet<ConnectionId> {

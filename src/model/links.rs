@@ -10,6 +10,8 @@ pub enum RpcEvent {
     Connected,
     /// With the cause, which holds no password.
     Disconnected(String),
+    /// The broker works, and no server takes calls.
+    Unattended(String),
     Updated(Option<RouterId>),
     Added(Vec<RouterId>),
     Removed(RouterId),

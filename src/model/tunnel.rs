@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionId, Identity, Invalid, PeerAddress, Reason, Settings};
+use super::{ConnectionId, Encapsulation, Identity, Invalid, PeerAddress, Reason, Settings};
 
 /// A connection's place in its daemon. One that is not wanted at all loses its SAs.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +27,17 @@ pub struct Tunnel {
 impl Tunnel {
     pub fn local_id(&self) -> Identity {
         self.settings.local_id.clone().unwrap_or(Identity::Address(self.local))
+    }
+
+    /// Transport mode protects only the two gateways' own packets. Between subnets that do not hold them,
+    /// a daemon would refuse to initiate, and respond in tunnel mode.
+    pub fn encapsulation(&self) -> Encapsulation {
+        let subnets = &self.settings.subnets;
+        let holds = |side: &[IpNet], address| side.iter().any(|subnet| subnet.contains(address));
+        match holds(subnets.local(), &self.local) && holds(subnets.peer(), &self.peer) {
+            true => self.settings.ipsec.encapsulation,
+            false => Encapsulation::Tunnel,
+        }
     }
 
     pub fn peer_id(&self) -> Identity {

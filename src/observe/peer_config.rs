@@ -53,7 +53,7 @@ fn table(tunnel: &Tunnel) -> String {
             format!(
                 "{}, {} mode, {transforms}, PFS {}, {} s",
                 ipsec.protocol,
-                ipsec.encapsulation,
+                tunnel.encapsulation(),
                 ipsec.group,
                 ipsec.lifetime.seconds()
             ),
@@ -86,7 +86,7 @@ fn swanctl(id: ConnectionId, tunnel: &Tunnel) -> String {
             list(cloud),
             if ipsec.protocol == Protocol::Ah { "ah" } else { "esp" },
             ipsec_proposal(ipsec),
-            ipsec.encapsulation,
+            tunnel.encapsulation(),
             ipsec.lifetime.seconds(),
             ipsec.lifetime.seconds() - ipsec.lifetime.margin(),
             if settings.initiator == Initiator::ResponseOnly { "start" } else { "none" },

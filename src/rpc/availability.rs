@@ -35,6 +35,10 @@ impl Availability {
     }
 
     pub fn down(&mut self, cause: String) {
+        self.obstruct(cause, RpcEvent::Disconnected);
+    }
+
+    pub fn obstruct(&mut self, cause: String, event: fn(String) -> RpcEvent) {
         if self.line.send_replace(Err(cause.clone())).is_err_and(|before| before == cause) {
             return;
         }
@@ -42,7 +46,7 @@ impl Availability {
             warn!("{cause}");
             self.logged.push(cause.clone());
         }
-        _ = self.events.send(RpcEvent::Disconnected(cause));
+        _ = self.events.send(event(cause));
     }
 }
 

@@ -123,10 +123,13 @@ impl<'a> Session<'a> {
         loop {
             let obstacle = match (&blocked, probe.served()) {
                 (Some(reason), _) => {
-                    Some(format!("waiting for RabbitMQ at {broker} to accept publishers again: {reason:?}"))
+                    let cause =
+                        format!("waiting for RabbitMQ at {broker} to accept publishers again: {reason:?}");
+                    Some((cause, RpcEvent::Disconnected as fn(String) -> RpcEvent))
                 }
                 (None, Some(false)) => {
-                    Some(format!("waiting for Neutron's RPC server: nothing consumes {DRIVER_TOPIC}"))
+                    let cause = format!("waiting for Neutron's RPC server: nothing consumes {DRIVER_TOPIC}");
+                    Some((cause, RpcEvent::Unattended as fn(String) -> RpcEvent))
                 }
                 (None, Some(true)) => {
                     availability.up(&line, broker);
@@ -134,8 +137,8 @@ impl<'a> Session<'a> {
                 }
                 (None, None) => None,
             };
-            if let Some(cause) = obstacle {
-                availability.down(cause);
+            if let Some((cause, event)) = obstacle {
+                availability.obstruct(cause, event);
                 self.open_calls.clear();
                 while calls.try_recv().is_ok() {}
             }

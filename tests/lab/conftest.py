@@ -3,6 +3,7 @@
 import collections
 import os
 import signal
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -151,6 +152,14 @@ def tunnel(tenant, vm):
 @pytest.fixture
 def other(agent):
     """An agent on the second chassis."""
-    other = Agent("gw2", config=agent.config).start().wait_alive()
+    other = Agent("gw2", config=agent.config).start().wait_alive().wait_ready()
+
+    def has_asked_twice():
+        status = other.status()
+        first, last = map(datetime.fromisoformat, (status["links"]["neutron"]["since"], status["last_sync"]))
+        return (last - first).total_seconds() > 0.5 or status["routers"]
+
+    # It checks its first empty answer, and a fetch in the middle of a move would take the router without its ports.
+    soon(has_asked_twice, "gw2 has settled")
     yield other
     other.wipe()

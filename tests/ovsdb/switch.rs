@@ -194,11 +194,11 @@ async fn plugging_and_unplugging_write_only_what_is_missing() {
         r#"{{attached-mac={mac}, iface-id="{}", iface-status=active, neutron-vpn-router={ROUTER}}}"#,
         id(1)
     );
-    let row = folder.vsctl("get Interface vg1 type mac mtu_request external_ids").await;
-    assert_eq!(row.replace('"', ""), format!("internal\n{mac}\n1442\n{ids}").replace('"', ""));
+    let row = folder.vsctl("get Interface vg1 type mtu_request external_ids").await;
+    assert_eq!(row.replace('"', ""), format!("internal\n1442\n{ids}").replace('"', ""));
 
     switch.plug(PlugRequest { name: "tap2".into(), internal: false, ..request(2) }).await.unwrap();
-    assert_eq!(folder.vsctl("get Interface tap2 type mac mtu_request").await, "\"\"\n[]\n[]");
+    assert_eq!(folder.vsctl("get Interface tap2 type mtu_request").await, "\"\"\n[]");
     for _ in 0..2 {
         switch.unplug("vg1").await.unwrap();
         assert_eq!(switch.port("vg1"), Ok(None));
@@ -323,8 +323,7 @@ async fn replacing_makes_even_a_slow_vswitchd_create_the_device_anew() {
     };
     assert_eq!(tokio::join!(switch.plug(PlugRequest { replace: true, ..request(1) }), meanwhile).0, Ok(()));
     created(2).await;
-    let device = r#""fa:16:3e:00:00:01""#.to_owned() + "\n1442";
-    until("it is as asked", async || folder.vsctl("get Interface vg1 mac_in_use mtu").await == device).await;
+    until("it is as asked", async || folder.vsctl("get Interface vg1 mtu").await == "1442").await;
 }
 
 #[tokio::test]

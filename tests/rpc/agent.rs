@@ -70,7 +70,7 @@ impl Agent {
         loop {
             match self.next().await {
                 RpcEvent::Connected => return requests,
-                RpcEvent::Disconnected(_) => {}
+                RpcEvent::Disconnected(_) | RpcEvent::Unattended(_) => {}
                 request => requests.push(request),
             }
         }
@@ -80,8 +80,10 @@ impl Agent {
     pub async fn until_down(&mut self, words: &str) -> String {
         loop {
             match self.next().await {
-                RpcEvent::Disconnected(cause) if cause.contains(words) => return cause,
-                RpcEvent::Disconnected(_) => {}
+                RpcEvent::Disconnected(cause) | RpcEvent::Unattended(cause) if cause.contains(words) => {
+                    return cause;
+                }
+                RpcEvent::Disconnected(_) | RpcEvent::Unattended(_) => {}
                 other => panic!("{other:?} came before {words:?}"),
             }
         }

@@ -52,6 +52,20 @@ fn it_fetches_wherever_a_cast_may_have_been_lost() {
 }
 
 #[test]
+fn it_is_ready_once_each_router_has_had_a_pass_even_a_failed_one() {
+    let mut world = World::starting(&[1, 2]);
+    world.broken_routers.insert(router_id(2));
+    (0..2).for_each(|_| world.step_lane(Lane::Fetch));
+    assert_eq!(world.agent.why_not_ready().unwrap(), "setting up its routers");
+    world.run(NO_TIME);
+    assert_eq!(world.agent.why_not_ready(), None);
+
+    world.tell(Event::Rpc(RpcEvent::Unattended("no server".into())));
+    let links = world.snapshot().links;
+    assert_eq!((links.rabbitmq.up, links.neutron.up), (true, false));
+}
+
+#[test]
 fn a_failed_fetch_deletes_nothing_and_is_repeated() {
     let mut world = World::running(&[1]);
     world.move_here(2);
@@ -142,6 +156,25 @@ fn so_is_one_that_restarted_while_the_call_waited() {
     world.wait(20 * SECOND);
     world.run(60 * SECOND);
     assert_eq!((world.up(), world.attempts.len()), (vec![1], 0));
+}
+
+#[test]
+fn a_new_router_that_a_lagging_server_hides_is_asked_for_again() {
+    let mut world = World::running(&[]);
+    world.casts.push_back(RpcEvent::Updated(Some(router_id(1))));
+    world.run(20 * SECOND);
+    world.scheduled.insert(router_id(1), router(1));
+    world.run(4 * SECOND);
+    assert_eq!(world.up(), [1]);
+
+    // Its connection is deleted, and then its service.
+    for _ in 0..2 {
+        world.edit(1, |router| router.connections.clear());
+        world.run(SECOND);
+    }
+    world.fetches = 0;
+    world.run(600 * SECOND);
+    assert_eq!(world.fetches, 0);
 }
 
 #[test]

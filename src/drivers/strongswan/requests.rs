@@ -91,7 +91,7 @@ fn add_children(mut all: Message, member: &Member, is_own: bool, options: &Ipsec
             .with_list("local_ts", local)
             .with_list("remote_ts", peer)
             .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), options))
-            .with("mode", ipsec.encapsulation)
+            .with("mode", member.tunnel.encapsulation())
             .with("life_time", ipsec.lifetime.seconds())
             .with("rekey_time", ipsec.lifetime.seconds() - ipsec.lifetime.margin())
             .with("rand_time", ipsec.lifetime.margin())

@@ -92,7 +92,7 @@ impl View {
         vec![
             all("Open_vSwitch", &["external_ids", "next_cfg", "cur_cfg"]),
             all("Port", &["name", "interfaces"]),
-            all("Interface", &["name", "type", "external_ids", "mac", "mtu_request", "ofport", "error"]),
+            all("Interface", &["name", "type", "external_ids", "mtu_request", "ofport", "error"]),
             Interest { table: "Bridge", columns: &["name", "ports"], named: Some(self.bridge.clone()) },
         ]
     }
@@ -186,11 +186,12 @@ impl View {
             ("attached-mac", mac.clone()),
             (ROUTER_KEY, request.router.to_string()),
         ];
-        // ovs-vswitchd resets the address and MTU of an internal device unless its row gives them.
+        // ovs-vswitchd resets an internal device's MTU unless its row gives one. The row gives no address:
+        // ovs-vswitchd would fail to set it in another namespace, and log that, at every change of any port.
         let mut columns = if request.internal {
-            json!({"type": "internal", "mac": mac, "mtu_request": request.mtu})
+            json!({"type": "internal", "mtu_request": request.mtu})
         } else {
-            json!({"type": "", "mac": ["set", []], "mtu_request": ["set", []]})
+            json!({"type": "", "mtu_request": ["set", []]})
         };
 
         let Some((port, interface)) = self.rows_of(&request.name)? else {
@@ -207,9 +208,7 @@ impl View {
 
         let mut operations = Vec::new();
         let columns_hold = match interface.text("type") {
-            "internal" if request.internal => {
-                interface.text("mac") == mac && interface.integer("mtu_request") == Some(request.mtu.into())
-            }
+            "internal" if request.internal => interface.integer("mtu_request") == Some(request.mtu.into()),
             "" | "system" => !request.internal,
             _ => false,
         };

@@ -148,7 +148,7 @@ class Tunnel:
         return sh(host, ping, check=False).returncode == 0
 
     def delete(self, site_too=True):
-        if self.connection:
+        if self.connection is not None:
             self.connection.delete()
         self.tenant.tunnels.remove(self)
         if site_too:

@@ -54,6 +54,6 @@ def test_every_algorithm_is_negotiated(reconfigure, agent, tenant, vm):
             soon(lambda: any("dh-group" in child for child in tunnel.children()), "it is rekeyed with its group")
     finally:
         for tunnel in inserted:
-            if tunnel.connection:
+            if tunnel.connection is not None:
                 sql("delete from ipsec_site_connections where id = %s", tunnel.connection.id)
                 tunnel.connection = None

@@ -113,6 +113,8 @@ def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunne
     finally:
         sh("control", "nft delete table ip lag")
     assert tunnel.carries(vm)
+    # TCP's back-off would leave the server ignorant well into the next scenario.
+    outage.begin("rpc")
 
 
 def test_tunnels_return_after_a_power_cut(tunnel, agent, vm):

@@ -38,11 +38,12 @@ def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outa
     outage.begin("gw1-ovsdb")
     soon(lambda: link_is(agent, "ovs", False), "the agent notices")
     second = Tunnel(tenant)
-    throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel needs no database")
+    # No ping here: without its database, ovs-vswitchd stops running the userspace datapath.
+    throughout(lambda: spis(tunnel) == before, 5, "the SA needs no database")
     outage.end()
     soon(lambda: link_is(agent, "ovs", True), "the agent reconnects", extra=30)
     established(second, vm, extra=30)
-    assert spis(tunnel) == before and tunnel.status() == "ACTIVE"
+    assert spis(tunnel) == before and tunnel.status() == "ACTIVE" and tunnel.carries(vm)
 
 
 def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigure, tunnel, agent, vm, outage):
