@@ -32,10 +32,12 @@ test-kernel: build
 	tests/lab/setup lab test kernel
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
 
+test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:
 	tests/lab/setup rust lab deb shipping aarch64
 	tests/packaging/build
-	AGENT=target/shipping/bin/neutron-ovn-vpn-agent tests/lab/check -m shipping -rP $(ARGS)
+	tests/lab/check -m shipping -rfEP -k "not real_systemd" $(ARGS)
+	KERNEL=1 tests/lab/check -m shipping -k real_systemd
 
 deb: build
 	tests/lab/setup deb

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -218,6 +219,64 @@ def test_the_packaged_service_notifies_and_is_upgraded_without_loss(
     assert (agent.daemon_pids(tenant.namespace), spis(tunnel)) == (daemons, before)
 
 
+def children(process):
+    return [pid for pid, parent, *_ in processes() if parent == process.pid]
+
+
+@pytest.fixture
+def systemd(agent):
+    """Boots the Debian 13 with the package to a systemd with no services, and runs scripts there."""
+    with writable_copy("deb", agent):
+        output(f"cp {BUILT}/deb/*.deb {ROOT}/agent.deb")
+        inside(f"""rm -r /usr/sbin/policy-rc.d /etc/systemd/system/*.wants /usr/lib/systemd/system/*.wants
+            ln -s /dev/null /etc/systemd/system/tmp.mount
+            mkdir /etc/systemd/system/{UNIT.name}.d
+            printf '[Service]\\nWatchdogSec=20\\nStandardOutput=append:{agent.log}\\n' \\
+                >/etc/systemd/system/{UNIT.name}.d/lab.conf""")
+        cgroup = LAB / "gw1" / "cgroup"
+        boot = "mount -t cgroup2 none /sys/fs/cgroup; container=lab exec /usr/lib/systemd/systemd --unit=basic.target"
+        script = f"""mkdir -p {cgroup}; mount -t cgroup2 none {cgroup}; mkdir {cgroup}/lab
+            echo $$ >{cgroup}/lab/cgroup.procs
+            exec unshare --cgroup --pid --fork --kill-child {ENTER} {ROOT} sh -ec '{boot}'"""
+        machine = subprocess.Popen([*enter("gw1"), "sh", "-ec", script], stdin=subprocess.DEVNULL)
+
+        def run(script):
+            there = f"nsenter --target {children(machine)[0]} --mount --pid --cgroup --root --wd"
+            return output(f"{there} sh -ec {shlex.quote(script)}")
+
+        try:
+            soon(lambda: sh("gw1", "test -S /run/systemd/private", check=False).returncode == 0, "systemd is up")
+            yield run
+        finally:
+            machine.kill()
+            machine.wait()
+
+
+@pytest.mark.shipping
+@pytest.mark.skipif(os.environ["DATAPATH"] != "system", reason="systemd takes over cgroups, so it needs KERNEL=1")
+def test_under_a_real_systemd_no_restart_costs_a_packet(systemd, agent, tenant, vm):
+    def main_pid():
+        return systemd(f"systemctl show --value --property MainPID {NAME}")
+
+    systemd(f"systemctl start {NAME}")
+    tunnel = established(Tunnel(tenant), vm)
+    before = agent.daemon_pids(), spis(tunnel)
+    assert {user_of(pid) for pid in before[0]} == {int(systemd("id -u neutron"))}
+    with lossless(tunnel, vm):
+        log, first = agent.follow_log(), main_pid()
+        systemd(f"systemctl reload {NAME}")
+        soon(lambda: "reloaded the configuration" in log(), "it reloads")
+        assert main_pid() == first
+        for cause in (f"systemctl restart {NAME}", "dpkg --install /agent.deb", "kill -KILL {}", "kill -STOP {}"):
+            old = main_pid()
+            systemd(cause.format(old))
+            soon(lambda: main_pid() not in ("0", old), f"a new agent after {cause}")
+            soon(lambda: agent.shown(tunnel).get("status") == "ACTIVE", "it adopts the tunnel")
+        systemd(f"dpkg --remove {NAME}-rs")
+        assert main_pid() == "0"
+    assert (agent.daemon_pids(), spis(tunnel)) == before
+
+
 @pytest.mark.shipping
 @pytest.mark.parametrize("lib", ["lib", "usr/lib"])
 def test_the_package_stands_in_for_the_python_agents_until_it_is_removed(installed, lib):
@@ -256,7 +315,7 @@ class Image:
 
 def end_container(agent):
     """The agent is the container's first process, so all others end with it."""
-    kill([pid for pid, parent, *_ in processes() if parent == agent.process.pid], signal.SIGTERM)
+    kill(children(agent.process), signal.SIGTERM)
     assert agent.process.wait(PATIENCE) == 0
     agent.stop()
 
@@ -312,6 +371,10 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
             soon(lambda: len(pinger.answered()) > answered, "traffic is back")
             print(f"traffic was back {time.monotonic() - start:.1f} s after the container was told to stop")
         assert spis(tunnel) - before
+
+    daemons = agent.daemon_pids()
+    tunnel.delete()
+    soon(lambda: not agent.namespaces() and not daemons & {pid for pid, *_ in processes()}, "it cleans up")
 
     outage.begin("rabbit")
     soon(lambda: not image.passes("readiness"), "it is not ready without a broker")
