@@ -8,6 +8,10 @@ use crate::model::Depth;
 /// Enough to keep the server's workers busy, and few enough that a fetch is not stuck behind them.
 const MAX_TRANSIT_CALLS: usize = 8;
 
+fn is_due(at: Option<Instant>, now: Instant) -> bool {
+    at.is_some_and(|at| at <= now)
+}
+
 impl Agent {
     /// Everything that is due. Each effect must be answered with its event.
     pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
@@ -19,7 +23,8 @@ impl Agent {
             effects.push(Effect::Fetch);
         }
         self.fetch_transit(&mut effects, now);
-        for (&id, hosted) in &mut self.hosted {
+        for (&id, hosted) in self.hosted.iter_mut().filter(|(_, hosted)| is_due(hosted.wake, now)) {
+            hosted.may_have_news = true;
             hosted.judge(id, &self.links, self.passes.failures(id), now);
             for (&connection, tracker) in &mut hosted.trackers {
                 effects.extend(tracker.start_lookup(now).map(|name| Effect::Resolve(id, connection, name)));
@@ -29,6 +34,7 @@ impl Agent {
             {
                 self.passes.request(id, Depth::Tunnels);
             }
+            hosted.sleep(&self.links, self.poll_interval, now);
         }
 
         self.has_started = self.has_started
@@ -44,7 +50,7 @@ impl Agent {
         if self.links.can_call && !self.fetcher.is_suspect() {
             effects.extend(
                 self.reporter
-                    .start(self.hosted.values().filter(|hosted| !hosted.is_doubted))
+                    .start(self.hosted.values_mut().filter(|hosted| !hosted.is_doubted))
                     .map(Effect::Report),
             );
         }
@@ -56,11 +62,10 @@ impl Agent {
         if !self.links.can_call || self.fetcher.last_answer.is_none() {
             return;
         }
-        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= now);
         let mut due: Vec<_> = self
             .hosted
             .iter_mut()
-            .filter(|(id, hosted)| is_due(hosted.transit.due) && !self.fetching_transit.contains(id))
+            .filter(|(id, hosted)| is_due(hosted.transit.due, now) && !self.fetching_transit.contains(id))
             .collect();
         due.sort_by_key(|(_, hosted)| (hosted.transit.error.is_some(), hosted.transit.details.is_some()));
         for (&id, hosted) in due.into_iter().take(MAX_TRANSIT_CALLS - self.fetching_transit.len()) {
@@ -73,10 +78,7 @@ impl Agent {
     /// When `advance` next has work if no event comes. Whatever is overdue after an `advance` at `now`
     /// waits for an event.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let routers = self.hosted.values().flat_map(|hosted| {
-            let connections = hosted.trackers.values().map(move |tracker| tracker.deadline(now));
-            connections.chain([hosted.transit.due, hosted.next_look(&self.links, self.poll_interval, now)])
-        });
+        let routers = self.hosted.values().flat_map(|hosted| [hosted.wake, hosted.transit.due]);
         let own = [self.fetcher.deadline(&self.links), self.passes.deadline(), self.reporter.retry_at];
         routers.chain(own).flatten().filter(|&at| at > now).min()
     }

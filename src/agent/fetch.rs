@@ -17,6 +17,8 @@ use crate::{
 
 /// How long the server must go on answering `[]` before running tunnels are given up.
 pub const DOUBT: Duration = Duration::from_secs(40);
+/// This many casts between two answers are a burst, which is better served by fewer fetches.
+const BURST: u32 = 4;
 /// Between fetches while a cast has named a router that no answer lists.
 const EXPECTANT_PAUSE: Duration = Duration::from_secs(3);
 /// For an announcement that is never committed.
@@ -29,6 +31,10 @@ pub struct Fetcher {
     /// Routers that casts have named since the last fetch began.
     named: BTreeSet<RouterId>,
     backoff: Backoff,
+    /// Since the last answer.
+    casts: u32,
+    pace: Backoff,
+    paused_until: Option<Instant>,
     resync_interval: Option<Duration>,
     /// When the present run of `[]` began.
     empty_since: Option<Instant>,
@@ -72,6 +78,9 @@ impl Fetcher {
             in_flight: None,
             named: BTreeSet::new(),
             backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
+            casts: 0,
+            pace: Backoff::exact(Duration::from_millis(500), Duration::from_secs(2)),
+            paused_until: None,
             resync_interval,
             empty_since: None,
             dropped: BTreeSet::new(),
@@ -86,6 +95,12 @@ impl Fetcher {
     /// During a fetch, this asks for another after it.
     pub fn request(&mut self, at: Instant) {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
+    }
+
+    pub fn cast(&mut self, routers: impl IntoIterator<Item = RouterId>, now: Instant) {
+        self.casts = self.casts.saturating_add(1);
+        self.name(routers);
+        self.request(now);
     }
 
     pub fn name(&mut self, routers: impl IntoIterator<Item = RouterId>) {
@@ -118,7 +133,8 @@ impl Fetcher {
     }
 
     pub fn deadline(&self, links: &Links) -> Option<Instant> {
-        self.due.filter(|_| self.in_flight.is_none() && links.can_call)
+        let due = self.due.filter(|_| self.in_flight.is_none() && links.can_call)?;
+        Some(due).max(self.paused_until)
     }
 
     pub fn start(&mut self, links: &Links, now: Instant) -> bool {
@@ -155,6 +171,10 @@ impl Fetcher {
         let request = self.in_flight.take()?;
         self.backoff.reset();
         self.last_answer = Some(now);
+        match mem::take(&mut self.casts) {
+            BURST.. => self.paused_until = Some(now + self.pace.next_delay()),
+            _ => self.pace.reset(),
+        }
         self.is_suspect &= !request.clears_suspicion;
         if let Some(interval) = self.resync_interval {
             self.request(now + interval);

@@ -33,6 +33,10 @@ pub struct Hosted {
     pub is_doubted: bool,
     /// Why the last full pass did not finish.
     pub failure: Option<String>,
+    /// When `advance` must next look at it. An event that concerns it makes that now.
+    pub wake: Option<Instant>,
+    /// Some status may differ from what the server has acknowledged.
+    pub may_have_news: bool,
     first_pass: Progress,
     /// What the running pass was given.
     given: Option<(Depth, BTreeMap<ConnectionId, Wanted>)>,
@@ -102,6 +106,8 @@ impl Hosted {
             },
             is_doubted: false,
             failure: None,
+            wake: Some(now),
+            may_have_news: true,
             first_pass: Progress::Waiting,
             given: None,
             answering_since: None,
@@ -169,6 +175,13 @@ impl Hosted {
         let attempt = self.trackers.values().filter_map(Tracker::next_attempt).min();
         let attempt = attempt.zip(self.reachable_from(links, now)).map(|(due, reachable)| due.max(reachable));
         attempt.into_iter().chain([self.last_look + poll]).min()
+    }
+
+    /// Whatever is already overdue waits for a pass, whose end wakes the router.
+    pub fn sleep(&mut self, links: &Links, poll: Duration, now: Instant) {
+        let connections = self.trackers.values().map(|tracker| tracker.deadline(now));
+        self.wake =
+            connections.chain([self.next_look(links, poll, now)]).flatten().filter(|&at| at > now).min();
     }
 
     pub fn job(

@@ -38,14 +38,19 @@ impl Reporter {
         self.acknowledged.retain(|id, status| recorded.get(id) == Some(status));
     }
 
-    pub fn start<'a>(&mut self, routers: impl Iterator<Item = &'a Hosted>) -> Option<Vec<ServiceReport>> {
+    pub fn start<'a>(&mut self, routers: impl Iterator<Item = &'a mut Hosted>) -> Option<Vec<ServiceReport>> {
         if self.in_flight.is_some() || self.retry_at.is_some() {
             return None;
         }
-        let services =
-            routers.flat_map(|hosted| hosted.router.services.keys().map(move |&service| (hosted, service)));
-        let reports: Vec<_> =
-            services.filter_map(|(hosted, service)| self.news(hosted, service)).take(MAX_SERVICES).collect();
+        let mut reports = Vec::new();
+        for hosted in routers.filter(|hosted| hosted.may_have_news) {
+            if reports.len() >= MAX_SERVICES {
+                break;
+            }
+            let before = reports.len();
+            reports.extend(hosted.router.services.keys().filter_map(|&service| self.news(hosted, service)));
+            hosted.may_have_news = reports.len() > before;
+        }
         let entries = reports.iter().flat_map(|report| {
             report
                 .connections

@@ -66,6 +66,7 @@ impl Agent {
 
     /// Call `advance` after a batch of these.
     pub fn handle(&mut self, event: Event, now: Instant) {
+        self.wake_concerned(&event, now);
         match event {
             Event::Rpc(event) => self.on_rpc(event, now),
             Event::Southbound(event) => self.on_southbound(event, now),
@@ -144,6 +145,23 @@ impl Agent {
         }
     }
 
+    /// With a thousand tunnels, looking at every router after every event would be most of the agent's work.
+    fn wake_concerned(&mut self, event: &Event, now: Instant) {
+        let concerns = |id: &RouterId, hosted: &Hosted| match event {
+            Event::Daemon(router, _)
+            | Event::Drift(router)
+            | Event::TransitFetched(router, _)
+            | Event::Resolved(router, ..)
+            | Event::Passed(router, _) => router == id,
+            Event::Switch(SwitchEvent::Port { id: port, .. }) => hosted.transit.has_port(*port),
+            Event::Rpc(_) | Event::Southbound(_) | Event::Reported(Ok(())) => false,
+            _ => true,
+        };
+        for (_, hosted) in self.hosted.iter_mut().filter(|(id, hosted)| concerns(id, hosted)) {
+            hosted.wake = Some(now);
+        }
+    }
+
     fn revisit(&mut self, router: RouterId, depth: Depth) {
         if self.hosted.contains_key(&router) {
             self.passes.request(router, depth);
@@ -178,14 +196,10 @@ impl Agent {
                 self.links.neutron.set(Some(cause), now);
                 self.links.can_call = false;
             }
-            RpcEvent::Updated(router) => {
-                self.fetcher.name(router);
-                self.fetcher.request(now);
-            }
+            RpcEvent::Updated(router) => self.fetcher.cast(router, now),
             RpcEvent::Added(routers) => {
-                self.fetcher.name(routers);
+                self.fetcher.cast(routers, now);
                 self.fetcher.unconfirm();
-                self.fetcher.request(now);
             }
             RpcEvent::Removed(router) if self.links.can_call => {
                 self.fetcher.bury(router);

@@ -20,7 +20,7 @@ pub async fn perform(netlink: &Handle, step: Step) -> Result<()> {
     try_step(netlink, step).await.with_context(|| format!("cannot {step:?}"))
 }
 
-/// Keeps the host from getting an IPv6 address on a tenant's network. A kernel without IPv6 refuses, and
+/// Keeps a link from giving itself an IPv6 address when it comes up. A kernel without IPv6 refuses, and
 /// has no need of it.
 pub async fn suppress_link_local(netlink: &Handle, index: u32) {
     let mode = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);

@@ -91,6 +91,12 @@ impl Network {
             sysctl::enable(&format!("ipv4/conf/{name}/forwarding"))?;
         }
 
+        // Or each router would send neighbour discovery to every port of the external network.
+        let external_has_ipv6 = transit.external.addresses.iter().any(|address| address.addr().is_ipv6());
+        if !external_has_ipv6 && !named(&observed.links, &names[0])?.up {
+            apply::suppress_link_local(ports.inside, external).await;
+        }
+
         let mut wanted = plan::Wanted {
             transit,
             external,
@@ -114,8 +120,7 @@ impl Network {
             unfinished = unfinished
                 .or(Some(anyhow::anyhow!("{} has no carrier; is ovs-vswitchd running?", link.name)));
         }
-        let ipv6 = forwards_ipv6 || transit.external.addresses.iter().any(|address| address.addr().is_ipv6());
-        Ok(Converged { ipv6, unfinished })
+        Ok(Converged { ipv6: forwards_ipv6 || external_has_ipv6, unfinished })
     }
 
     async fn plug(

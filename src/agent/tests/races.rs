@@ -81,12 +81,29 @@ fn a_failed_fetch_deletes_nothing_and_is_repeated() {
 fn casts_during_a_fetch_cost_one_more() {
     let mut world = World::running(&[1]);
     with_answer_in_flight(&mut world);
-    for _ in 0..1000 {
+    for _ in 0..3 {
         world.edit(2, |_| {});
         world.deliver_cast();
     }
     world.run(NO_TIME);
     assert_eq!((world.up(), world.fetches), (vec![1, 2], 2));
+}
+
+#[test]
+fn a_burst_of_casts_costs_a_handful_of_fetches_and_loses_none() {
+    let mut world = World::running(&[1]);
+    for count in 0..1000 {
+        world.edit(1, |_| {});
+        world.deliver_cast();
+        world.wait(SECOND / 300);
+        if count % 5 == 0 {
+            world.run(NO_TIME);
+        }
+    }
+    world.edit(2, |_| {});
+    world.run(2 * SECOND);
+    assert_eq!(world.up(), [1, 2]);
+    assert!(world.fetches <= 6, "{}", world.fetches);
 }
 
 #[test]

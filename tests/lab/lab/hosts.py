@@ -58,6 +58,20 @@ def start_worker(name):
     # The VPN plugin subscribes after that line, and logs nothing.
     time.sleep(1)
     sh("control", "ovn-nbctl set NB_Global . nb_cfg=$(($(ovn-nbctl get NB_Global . nb_cfg) + 1))")
+    if name == "api":
+        until(_api_knows_gw1, 120, "the API knows gw1's agent", pause=0.5)
+
+
+def _api_knows_gw1():
+    """Until it does, it sends that agent no casts. Changing the key makes it look, as a heartbeat would."""
+    key = 'external_ids:\\"neutron:ovn-vpnagent-sb-cfg\\"'
+    value = sh("control", f"ovn-sbctl --if-exists get Chassis_Private gw1 {key}").stdout.strip('"\n')
+    agents = f"http://{CONTROL_ADDRESS}:9696/v2.0/agents?host=gw1"
+    if not value or "vpn-agent" in sh("control", f"curl -s --noproxy '*' -H 'X-Roles: admin' '{agents}'").stdout:
+        return True
+    for each in (int(value) - 1, value):
+        sh("control", f"ovn-sbctl set Chassis_Private gw1 {key}={each}")
+    return False
 
 
 class Outage:
