@@ -4,7 +4,7 @@ export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
-.PHONY: build demo test test-rust test-lab test-slow test-kernel test-shipping deb chaos bench lint
+.PHONY: build demo test test-rust test-lab test-slow test-kernel test-shipping deb chaos fuzz bench scale churn lint
 
 build:
 	tests/lab/setup rust
@@ -47,7 +47,18 @@ chaos: build
 	tests/lab/with-lab python chaos.py $(ARGS)
 
 bench: build
-	tests/lab/with-lab python bench.py $(or $(ARGS),python=python ours=$(AGENT))
+	tests/lab/with-lab python bench.py $(or $(ARGS),ours=$(AGENT) python=python)
+
+scale: build
+	tests/lab/setup lab plot
+	CHASSIS=2 tests/lab/with-lab python -m scale.measure $(CURDIR)/target/scale.json $(ARGS)
+	$(NEUTRON)/bin/python tests/lab/scale/plot.py target/scale.json target/scale.svg
+
+churn: build
+	tests/lab/with-lab python -m scale.churn $(ARGS)
+
+fuzz:
+	fuzz/run $(ARGS)
 
 lint:
 	tests/lab/setup rust lint

@@ -4,41 +4,84 @@ make bench ARGS="--routers 20 python=python ours=/path/to/binary"
 """
 
 import argparse
+import collections
 import json
+import os
 import random
 import signal
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
-from lab import Agent, Site, Tenant, Tunnel, pss_mib, sh, until
+from lab import Agent, Site, Tenant, Tunnel, processes, pss_mib, sh, sql, until
 
 KEYS = "'\"neutron:ovn-vpnagent-id\"' '\"neutron:ovn-vpnagent-sb-cfg\"'"
+# How the names of each party's processes start.
+PARTIES = {
+    "Neutron's API": ("uwsgi",),
+    "Neutron's RPC, MariaDB and RabbitMQ": ("neutron-rpc", "neutron-server", "mariadbd", "beam"),
+    "OVS and OVN": ("ovs", "ovn"),
+    "IKE, both ends": ("charon", "starter"),
+}
+Figures = dict[str, float | dict[str, float]]
 
 
-def forget_everything(agent, site, keep_files=False):
+def cpu_by_party(agent: Agent) -> collections.Counter[str]:
+    own, seconds = agent.own_pids() if agent.running() else set(), collections.Counter()
+    for pid, _, name, ticks in processes():
+        party = next((party for party, starts in PARTIES.items() if name.startswith(starts)), None)
+        if party := "the agent" if pid in own else party:
+            seconds[party] += ticks / os.sysconf("SC_CLK_TCK")
+    return seconds
+
+
+def accounted(agent: Agent, name: str, step: Callable[[], float]) -> Figures:
+    """A step's seconds, and the CPU seconds that each party used meanwhile."""
+    before = cpu_by_party(agent)
+    took = step()
+    used = {party: round(seconds, 2) for party, seconds in (cpu_by_party(agent) - before).items()}
+    return {f"{name}, s": round(took, 3), f"{name}, CPU s": used}
+
+
+def wait_for_status(tunnel: Tunnel, status: str) -> float:
+    """In the database: asking the API this often would slow down what is measured."""
+    query = "select status from ipsec_site_connections where id = %s"
+    return until(lambda: sql(query, tunnel.connection.id) == ((status,),), 900, f"it is {status}")
+
+
+def forget_everything(agent: Agent, site: Site, keep_files: bool = False) -> None:
     if keep_files:
         agent.power_cycle()
     else:
         agent.wipe()
     site.stop(signal.SIGKILL)
     site.start()
-    time.sleep(3)
+    wait_for_quiet(agent)
 
 
-def all_up(agent, site, tunnels):
+def wait_for_quiet(agent: Agent) -> None:
+    """Neutron works for seconds on ports that have come up or gone down."""
+    while True:
+        before = cpu_by_party(agent)
+        time.sleep(1)
+        if (cpu_by_party(agent) - before)["Neutron's API"] < 0.05:
+            return
+
+
+def all_up(agent: Agent, site: Site, tunnels: list[Tunnel]) -> float:
     started = time.monotonic()
     agent.start()
     until(
         lambda: len({child["connection"] for child in site.children()}) >= len(tunnels),
-        60 + 30 * len(tunnels),
+        60 + 60 * len(tunnels),
         "every tunnel is up",
         pause=0.1,
     )
     return time.monotonic() - started
 
 
-def registration(agent):
+def registration(agent: Agent) -> float:
     sh("control", f"ovn-sbctl remove Chassis_Private gw1 external_ids {KEYS}")
     started = time.monotonic()
     agent.start()
@@ -49,46 +92,61 @@ def registration(agent):
     return time.monotonic() - started
 
 
-def new_connection(tenant):
-    """Seconds from the API's answer to an SA at the site, and to ACTIVE in Neutron."""
-    tunnel = Tunnel(tenant)
-    answered = time.monotonic()
-    to_sa = until(tunnel.children, 300, "the SA is up")
-    until(lambda: tunnel.status() == "ACTIVE", 600, "it is ACTIVE", pause=0.1)
-    return tunnel, to_sa, time.monotonic() - answered
+def one_connection(agent: Agent, site: Site, tenant: Tenant) -> Figures:
+    """On a router that has none, counted from the API's answer."""
+    tunnel = Tunnel(tenant, create=False)
+    wait_for_quiet(agent)
+    time.sleep(random.uniform(0, 5))
+    figures = {}
+
+    def connect() -> float:
+        tunnel.create()
+        to_sa = figures["new connection to SA, s"] = round(until(tunnel.children, 300, "the SA is up"), 3)
+        return to_sa + wait_for_status(tunnel, "ACTIVE")
+
+    def hang_up() -> float:
+        site.forget(tunnel.name)
+        return wait_for_status(tunnel, "DOWN")
+
+    figures.update(accounted(agent, "new connection to ACTIVE", connect))
+    wait_for_quiet(agent)
+    time.sleep(random.uniform(0, 5))
+    figures.update(accounted(agent, "peer hangs up to DOWN", hang_up))
+    tunnel.delete(site_too=False)
+    until(lambda: tenant.namespace not in agent.namespaces(), 600, "it is gone", pause=0.5)
+    return figures
 
 
-def measure(agent, site, tunnels, spares, idle):
-    figures = {"start to registered, s": registration(agent)}
+def median(samples: list[Figures]) -> Figures:
+    def of(name: str) -> float | dict[str, float]:
+        values = [sample.get(name, 0) for sample in samples]
+        return median(values) if isinstance(values[0], dict) else statistics.median(values)
+
+    return {name: of(name) for name in samples[0]}
+
+
+def measure(agent: Agent, site: Site, tunnels: list[Tunnel], spares: list[Tenant], idle: int) -> Figures:
+    figures = accounted(agent, "start to registered", lambda: registration(agent))
     forget_everything(agent, site)
-    figures["empty chassis to all tunnels up, s"] = all_up(agent, site, tunnels)
-    until(lambda: all(t.status() == "ACTIVE" for t in tunnels), 900, "all are ACTIVE", pause=1)
+    figures.update(accounted(agent, "empty chassis to all tunnels up", lambda: all_up(agent, site, tunnels)))
+    for tunnel in tunnels:
+        wait_for_status(tunnel, "ACTIVE")
     time.sleep(10)
     before = agent.cpu_seconds()
     time.sleep(idle)
-    figures["idle CPU, % of a core"] = 100 * (agent.cpu_seconds() - before) / idle
-    figures["agent and helpers, PSS MiB"] = pss_mib(agent.own_pids())
-    figures["IPsec daemons per router, PSS MiB"] = pss_mib(agent.daemon_pids()) / len(tunnels)
-
-    samples = []
-    for spare in spares:
-        time.sleep(random.uniform(0, 5))
-        tunnel, to_sa, to_active = new_connection(spare)
-        time.sleep(random.uniform(0, 5))
-        site.forget(tunnel.name)
-        samples.append((to_sa, to_active, until(lambda: tunnel.status() == "DOWN", 600, "it is DOWN", pause=0.1)))
-        tunnel.delete(site_too=False)
-        until(lambda: spare.namespace not in agent.namespaces(), 600, "it is gone", pause=0.5)
-    names = ("new connection to SA, s", "new connection to ACTIVE, s", "peer hangs up to DOWN, s")
-    figures.update(zip(names, map(statistics.median, zip(*samples, strict=True)), strict=True))
+    figures["idle CPU, % of a core"] = round(100 * (agent.cpu_seconds() - before) / idle, 3)
+    figures["agent and helpers, PSS MiB"] = round(pss_mib(agent.own_pids()), 1)
+    figures["IPsec daemons per router, PSS MiB"] = round(pss_mib(agent.daemon_pids()) / len(tunnels), 2)
+    figures.update(median([one_connection(agent, site, spare) for spare in spares]))
+    print(json.dumps(figures), file=sys.stderr)
 
     forget_everything(agent, site, keep_files=True)
-    figures["reboot to all tunnels up, s"] = all_up(agent, site, tunnels)
+    figures.update(accounted(agent, "reboot to all tunnels up", lambda: all_up(agent, site, tunnels)))
     forget_everything(agent, site)
     return figures
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("agents", nargs="+", metavar="NAME=COMMAND", help="COMMAND 'python' is the Python agent")
     parser.add_argument("--routers", type=int, default=20)
@@ -104,8 +162,10 @@ def main():
     tunnels = [Tunnel(tenant) for tenant in tenants[: arguments.routers]]
     results = {}
     for name, agent in agents.items():
-        print(f"measuring {name}", file=sys.stderr)
+        print(f"== bench: measuring {name}", file=sys.stderr)
+        sql("update ipsec_site_connections set status = 'PENDING_CREATE'")
         results[name] = measure(agent, site, tunnels, tenants[arguments.routers :], arguments.idle)
+        print(json.dumps(results[name]), file=sys.stderr)
     site.stop()
     print(json.dumps({"routers": arguments.routers, **results}, indent=1))
 

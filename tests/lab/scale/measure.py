@@ -1,0 +1,146 @@
+"""Measures the agent with more and more routers of four connections each."""
+
+import argparse
+import collections
+import concurrent.futures
+import json
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from lab import Agent, pss_mib, sh, until
+
+from .fleet import Fleet
+from .usage import cpu_seconds, holdings
+
+Figures = dict[str, float]
+
+
+def rest(fleet: Fleet) -> None:
+    """Waits for a second in which the agent calls nobody and does next to nothing."""
+    while True:
+        before = cpu_seconds(fleet.agent), fleet.calls.total()
+        time.sleep(1)
+        if cpu_seconds(fleet.agent) - before[0] < 0.002 and fleet.calls.total() == before[1]:
+            return
+
+
+def slowest_heartbeat(fleet: Fleet) -> float:
+    """Counts from when a bump reaches the Southbound database. The agent spreads its answers over 3 s."""
+    slowest = 0.0
+    while not fleet.is_true():
+        wanted = fleet.agent.acknowledged() + 1
+        sh("control", f"ovn-nbctl set NB_Global . nb_cfg={wanted}; ovn-sbctl wait-until SB_Global . nb_cfg={wanted}")
+        slowest = max(slowest, until(lambda n=wanted: fleet.agent.acknowledged() == n, 60, "the heartbeat", pause=0.2))
+    return slowest
+
+
+def cold_start(fleet: Fleet) -> Figures:
+    fleet.agent.start()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        took = pool.submit(fleet.wait_until_true)
+        until(lambda: fleet.agent.acknowledged() >= 0, 60, "it registers")
+        heartbeat = slowest_heartbeat(fleet)
+    return {
+        "cold start to all ACTIVE, s": took.result(),
+        "the agent's CPU in that, s": cpu_seconds(fleet.agent),
+        "slowest heartbeat in that, s": heartbeat,
+    }
+
+
+def idle(fleet: Fleet, seconds: int) -> Figures:
+    rest(fleet)
+    before = cpu_seconds(fleet.agent)
+    time.sleep(seconds)
+    return {
+        "idle CPU, % of a core": 100 * (cpu_seconds(fleet.agent) - before) / seconds,
+        **holdings(fleet.agent),
+        "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids()),
+    }
+
+
+def one_edit(fleet: Fleet) -> Figures:
+    samples = collections.defaultdict(list)
+    router = fleet.routers[-1]
+    for is_up in (False, True) * 3:
+        rest(fleet)
+        before = cpu_seconds(fleet.agent), fleet.calls["transit"], time.monotonic()
+        router.connections[0]["admin_state_up"] = is_up
+        fleet.server.notify(router)
+        fleet.wait_until_true()
+        samples["one edit to its status, ms"].append(1000 * (time.monotonic() - before[2]))
+        time.sleep(0.2)
+        samples["the agent's CPU in that, ms"].append(1000 * (cpu_seconds(fleet.agent) - before[0]))
+        samples["routers that it touched"].append(fleet.calls["transit"] - before[1])
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def burst(fleet: Fleet) -> Figures:
+    before, began = fleet.calls["services"], time.monotonic()
+    for number in range(1000):
+        fleet.server.notify(fleet.routers[number % len(fleet.routers)])
+    took = time.monotonic() - began
+    time.sleep(2)
+    rest(fleet)
+    return {"sending 1,000 casts, s": took, "fetches for them": fleet.calls["services"] - before}
+
+
+def restart(fleet: Fleet) -> Figures:
+    with fleet.pinger() as pinger:
+        pinger.wait_for_answers()
+        sas = {child["spi-in"] for child in fleet.site.children()}
+        fleet.agent.stop()
+        fleet.forget_statuses()
+        fleet.agent.start()
+        took = fleet.wait_until_true()
+        rest(fleet)
+        return {
+            "restart to all ACTIVE, s": took,
+            "pings lost in that": pinger.lost(),
+            "SAs replaced in that": len(sas - {child["spi-in"] for child in fleet.site.children()}),
+        }
+
+
+def move(fleet: Fleet) -> Figures:
+    """To gw2 and back, as Neutron does it: the call, and then the ports. The figure is for the full chassis."""
+    other, router, took = Agent("gw2").start().wait_ready(), fleet.routers[0], []
+    with fleet.pinger() as pinger:
+        for source, target in [(fleet.agent, other), (other, fleet.agent)] * 3:
+            fleet.server.remove(router)
+            until(lambda s=source: f"qvpn-{router.id}" not in s.namespaces(), 60, "the router is removed")
+            rest(fleet)
+            answered, began = len(pinger.answered()), time.monotonic()
+            fleet.server.add(router, target.host)
+            fleet.bind(router)
+            until(lambda n=answered: len(pinger.answered()) > n, 60, "a ping is answered")
+            took.append(time.monotonic() - began)
+    other.wipe()
+    return {
+        "move to this chassis, s": statistics.median(took[1::2]),
+        "move to an empty one, s": statistics.median(took[::2]),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path, help="the JSON file to write")
+    parser.add_argument("--routers", type=int, nargs="+", default=[25, 100, 250])
+    parser.add_argument("--idle", type=int, default=60, metavar="SECONDS")
+    arguments = parser.parse_args()
+    fleet, results = Fleet(max(arguments.routers)), {}
+    for size in sorted(arguments.routers):
+        fleet.grow(size)
+        results[size] = {}
+        for step in (cold_start, lambda fleet: idle(fleet, arguments.idle), one_edit, burst, restart, move):
+            figures = {name: round(value, 3) for name, value in step(fleet).items()}
+            print(f"== scale: {size} routers: {figures}", file=sys.stderr)
+            results[size].update(figures)
+    arguments.output.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
+    # oslo.messaging's threads would keep the process alive.
+    os._exit(0)

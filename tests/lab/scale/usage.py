@@ -1,0 +1,29 @@
+"""What the agent's process uses."""
+
+import os
+import time
+from pathlib import Path
+
+from lab import Agent, pss_mib
+
+
+def cpu_seconds(agent: Agent) -> float:
+    """Of all its threads, past and present, to the nanosecond. It is what clock_getcpuclockid gives."""
+    return time.clock_gettime(~agent.process.pid << 3 | 2)
+
+
+def holdings(agent: Agent) -> dict[str, float]:
+    pid = agent.process.pid
+    threads = list(Path(f"/proc/{pid}/task").iterdir())
+    zombies = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            zombies += stat.read_text().rsplit(") ", 1)[1].split()[:2] == ["Z", str(pid)]
+        except OSError:
+            continue
+    return {
+        "agent PSS, MiB": pss_mib([pid]),
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "threads": len(threads),
+        "zombies": zombies,
+    }
