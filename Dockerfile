@@ -17,7 +17,7 @@ ARG EXTRA_PACKAGES=""
 USER root
 
 # OpenStack-Helm's init containers also run this image, and use bash, coreutils and hostname.
-# Of strongSwan's extra plugins only AES-CMAC is needed. Their package would bring in curl, udev and systemd.
+# Of strongSwan's extra plugins AES-CMAC and AES-XCBC need three. Their package would add curl, udev and systemd.
 RUN set -eu; \
     case "$IPSEC" in \
     strongswan) daemon="strongswan-charon strongswan-swanctl libstrongswan-standard-plugins" ;; \
@@ -28,9 +28,10 @@ RUN set -eu; \
     DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
         $daemon bash ca-certificates coreutils ethtool hostname libcap2-bin nftables passwd $EXTRA_PACKAGES; \
     if [ "$IPSEC" = strongswan ]; then \
-        (cd /tmp && apt-get download libstrongswan-extra-plugins); \
-        dpkg-deb --fsys-tarfile /tmp/libstrongswan-extra-plugins_*.deb | tar -x -C / --wildcards '*cmac*'; \
-        rm /tmp/libstrongswan-extra-plugins_*.deb; \
+        extra=$(mktemp -d); \
+        (cd "$extra"; apt-get download libstrongswan-extra-plugins; dpkg-deb --extract ./*.deb .; \
+            find etc usr/lib -regextype egrep -regex '.*[/-](cmac|kdf|xcbc)\.(conf|so)' -exec cp --parents -t / {} +); \
+        rm -r "$extra"; \
     fi; \
     apt-get clean; \
     rm -rf /var/lib/apt/lists/*; \

@@ -348,10 +348,10 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
     # The algorithms that Debian keeps in its package of extra plugins.
     tunnel = Tunnel(
         tenant,
-        ike={"encryption_algorithm": "aes-128-ctr", "auth_algorithm": "aes-cmac", "pfs": "group14"},
-        esp={"encryption_algorithm": "aes-128-ccm-16", "pfs": "group14"},
-        proposal="aes128ctr-aescmac-modp2048",
-        esp_proposal="aes128ccm16-modp2048",
+        ike={"encryption_algorithm": "aes-128-ccm-16", "auth_algorithm": "aes-cmac", "pfs": "group14"},
+        esp={"encryption_algorithm": "aes-128", "auth_algorithm": "aes-xcbc", "pfs": "group14"},
+        proposal="aes128ccm16-prfaescmac-modp2048",
+        esp_proposal="aes128-aesxcbc-modp2048",
     )
     established(tunnel, vm)
     assert {user_of(pid) for pid in agent.daemon_pids(tenant.namespace)} == {42424}
