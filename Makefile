@@ -29,8 +29,9 @@ test-slow: build
 	LABS=$${LABS:-2} tests/lab/check -m slow $(ARGS)
 
 test-kernel: build
-	tests/lab/setup lab test kernel
+	tests/lab/setup lab test kernel debian13
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
+	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_6_kernel.py -m kernel $(ARGS)
 
 test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:

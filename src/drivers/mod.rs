@@ -1,27 +1,44 @@
 //! The IPsec daemons. A driver makes one router's daemon match its job, and touches nothing that already does.
 
+mod files;
+mod libreswan;
 mod site;
+mod starter;
 pub mod strongswan;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use site::{Events, Observations, Site};
 
+use self::{libreswan::Pluto, starter::Starter, strongswan::charon::Installation};
 use crate::{
-    config::{IpsecDaemon, IpsecOptions},
+    config::{IpsecDaemon, IpsecOptions, TemplatePaths},
     model::RouterId,
 };
 
 pub enum Driver {
     StrongSwan(strongswan::Driver),
+    Starter(files::Driver<Starter>),
+    Libreswan(files::Driver<Pluto>),
 }
 
 impl Driver {
     /// Fails, naming what to install, if the daemon is missing.
     pub fn new(options: &IpsecOptions, events: Events) -> Result<Self> {
-        match options.daemon {
-            IpsecDaemon::StrongSwan => strongswan::Driver::new(options, events).map(Self::StrongSwan),
-            IpsecDaemon::Libreswan => anyhow::bail!("the Libreswan driver is not available"),
+        if options.daemon == IpsecDaemon::Libreswan {
+            return files::Driver::new(Pluto::find(options)?, options, events).map(Self::Libreswan);
         }
+        let installation = Installation::find()?;
+        let cause = if options.templates != TemplatePaths::default() {
+            "a [strongswan] template is set"
+        } else if !installation.has_plugin("vici") {
+            "strongSwan's vici plugin is not installed (Debian has it in strongswan-swanctl)"
+        } else {
+            return strongswan::Driver::new(options, events).map(Self::StrongSwan);
+        };
+        let starter = Starter::new(installation, options)
+            .with_context(|| format!("{cause}, so the starter is needed"))?;
+        tracing::info!("driving strongSwan through ipsec.conf, because {cause}");
+        files::Driver::new(starter, options, events).map(Self::Starter)
     }
 
     /// Adopts or starts the daemon, loads what is wanted, ends the SAs of all else, carries out the job's
@@ -31,6 +48,8 @@ impl Driver {
     pub async fn converge(&self, site: &Site<'_>) -> Result<Option<Observations>> {
         match self {
             Self::StrongSwan(driver) => driver.converge(site).await,
+            Self::Starter(driver) => driver.converge(site).await,
+            Self::Libreswan(driver) => driver.converge(site).await,
         }
     }
 
@@ -38,6 +57,8 @@ impl Driver {
     pub fn forget(&self, router: RouterId) {
         match self {
             Self::StrongSwan(driver) => driver.forget(router),
+            Self::Starter(driver) => driver.forget(router),
+            Self::Libreswan(driver) => driver.forget(router),
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn cipher_keyword(cipher: Cipher) -> String {
     }
 }
 
-fn cipher_name(cipher: Cipher) -> String {
+pub fn cipher_name(cipher: Cipher) -> String {
     match cipher {
         Cipher::TripleDes => "3DES_CBC".into(),
         Cipher::Aes { mode: AesMode::Cbc, .. } => "AES_CBC".into(),

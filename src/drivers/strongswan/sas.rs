@@ -93,7 +93,7 @@ fn suite(sa: &Message) -> Suite {
 }
 
 /// A peer may narrow a selector to a range, or to a protocol and port in brackets.
-fn selector(text: &str) -> Vec<IpNet> {
+pub fn selector(text: &str) -> Vec<IpNet> {
     let addresses = text.split('[').next().unwrap_or(text);
     match addresses.split_once("..").map(|(first, last)| (first.parse(), last.parse())) {
         Some((Ok(IpAddr::V4(first)), Ok(IpAddr::V4(last)))) => {

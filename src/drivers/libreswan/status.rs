@@ -1,0 +1,191 @@
+//! Reads `whack --status` and `whack --trafficstatus`. No I/O.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use crate::drivers::files::{Child, Definition, Ike, State, owner};
+
+/// What the lines about one connection say of its newest SAs.
+#[derive(Clone, Copy, Default)]
+struct Details<'a> {
+    peer: Option<IpAddr>,
+    ike_algorithms: &'a str,
+    algorithms: &'a str,
+    group: &'a str,
+    is_transport: bool,
+}
+
+/// `None` if the listing is cut short.
+pub fn parse(status: &str) -> Option<State> {
+    let (mut state, mut details) = (State::default(), HashMap::<_, Details>::new());
+    let mut is_whole = false;
+    for line in status.lines().map(without_code) {
+        is_whole |= line.starts_with("Total IPsec connections:");
+        if let Some((name, rest)) = named(line) {
+            read_connection(name, rest, &mut state, details.entry(name).or_default());
+        } else if let Some((id, rest)) = numbered(line) {
+            read_sa(id, rest, &mut state);
+        }
+    }
+    for child in &mut state.children {
+        let of = |name: &str| details.get(name).copied().unwrap_or_default();
+        let own = of(&child.definition.name);
+        let ike = state.ikes.iter().find(|ike| ike.id == child.ike).map_or(own, |ike| of(&ike.name));
+        (child.peer, child.is_transport, child.ike_algorithms) =
+            (own.peer, own.is_transport, ike.ike_algorithms.into());
+        child.algorithms = [own.algorithms, own.group].join("-").trim_end_matches('-').into();
+    }
+    is_whole.then_some(state)
+}
+
+/// `--status` rounds the counters.
+pub fn add_traffic(state: &mut State, traffic: &str) {
+    for (id, rest) in traffic.lines().map(without_code).filter_map(numbered) {
+        let count =
+            |key| rest.split(", ").find_map(|field| field.strip_prefix(key)?.parse().ok()).unwrap_or(0);
+        if let Some(child) = state.children.iter_mut().find(|child| child.id == id) {
+            (child.bytes_in, child.bytes_out) = (count("inBytes="), count("outBytes="));
+        }
+    }
+}
+
+/// Version 4 starts each line with three digits.
+fn without_code(line: &str) -> &str {
+    line.split_once(' ')
+        .filter(|(code, _)| code.len() == 3 && code.parse::<u16>().is_ok())
+        .map_or(line, |(_, rest)| rest)
+}
+
+pub fn named(line: &str) -> Option<(&str, &str)> {
+    line.strip_prefix('"')?.split_once('"')
+}
+
+fn numbered(line: &str) -> Option<(u64, &str)> {
+    let (id, rest) = line.strip_prefix('#')?.split_once(": ")?;
+    Some((id.parse().ok()?, rest))
+}
+
+fn read_connection<'a>(name: &str, rest: &'a str, state: &mut State, details: &mut Details<'a>) {
+    let Some((_, text)) = rest.split_once(": ") else { return };
+    match text.strip_prefix(' ').and_then(|detail| detail.trim_start().split_once(": ")) {
+        Some(("IKEv1 algorithm newest" | "IKEv2 algorithm newest", value)) => details.ike_algorithms = value,
+        Some(("ESP algorithm newest" | "AH algorithm newest", value)) => {
+            let (algorithms, group) = value.split_once("; pfsgroup=").unwrap_or((value, ""));
+            (details.algorithms, details.group) =
+                (algorithms, if group.starts_with('<') { "" } else { group });
+        }
+        Some(("policy", value)) => details.is_transport = !value.contains("TUNNEL"),
+        _ if text.starts_with(' ') || state.definitions.last().is_some_and(|last| last.name == name) => {}
+        // SUBNET===HOST[ID]...HOST[ID]===SUBNET; more. Identities may hold anything, so it is read from its ends.
+        _ => {
+            let subnets = |text: Option<&str>| {
+                let list = text.unwrap_or_default().split(';').next().unwrap_or_default();
+                list.split([',', '{', '}']).filter_map(|subnet| subnet.parse().ok()).collect()
+            };
+            let (local, remote) = (subnets(text.split("===").next()), subnets(text.rsplit("===").next()));
+            state.definitions.push(Definition { name: name.into(), local, remote });
+            let host = text.split_once("...").and_then(|(_, far)| far.split(['[', '<', '=', ';']).next());
+            details.peer = host.and_then(|host| host.rsplit("---").next()?.parse().ok());
+        }
+    }
+}
+
+fn read_sa(id: u64, text: &str, state: &mut State) {
+    if text.starts_with("pending ") {
+        state.pending.extend(text.split('"').nth(1).and_then(owner));
+    }
+    let Some((name, rest)) = named(text) else { return };
+    let Some((port_and_state, story)) = rest.split_once(" (") else { return };
+    let is_child = ["CHILD", "QUICK"].iter().any(|word| port_and_state.contains(word));
+    if !is_child {
+        state.ikes.push(Ike { id, name: name.into() });
+    } else if !story.split(')').next().is_some_and(|story| story.contains("established")) {
+        state.pending.extend(owner(name));
+    } else if story.contains("eroute owner") {
+        let definition = state.definitions.iter().find(|definition| definition.name == name).cloned();
+        let ike = story.rsplit_once('#').and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
+        state.children.push(Child {
+            id,
+            ike: ike.unwrap_or(0),
+            definition: definition.unwrap_or(Definition { name: name.into(), ..Definition::default() }),
+            nat_traversal: !port_and_state.contains(":500 "),
+            ..Child::default()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::dialect::follows_policy, *};
+    use crate::model::{
+        Settings,
+        examples::{connection_id as id, nets, settings},
+    };
+
+    /// Connections 1 to 9 use IKEv2 and 10 to 18 IKEv1. In each set the first is plain, the second has two
+    /// peer subnets, GCM and NAT-T, the third has AH, and the others fail.
+    const RECORDINGS: [(&str, &str); 2] = [
+        (
+            include_str!("../../../tests/recordings/libreswan-4.10/status.txt"),
+            include_str!("../../../tests/recordings/libreswan-4.10/traffic.txt"),
+        ),
+        (
+            include_str!("../../../tests/recordings/libreswan-5.2/status.txt"),
+            include_str!("../../../tests/recordings/libreswan-5.2/traffic.txt"),
+        ),
+    ];
+
+    #[test]
+    fn both_versions_show_the_same_tunnels() {
+        for (status, traffic) in RECORDINGS {
+            let mut state = parse(status).unwrap();
+            add_traffic(&mut state, traffic);
+            assert_eq!(state.definitions.len(), 20);
+            assert_eq!(Vec::from_iter((1..=18).filter(|&n| state.is_up(id(n)))), [1, 2, 3, 10, 11, 12]);
+            let table = [
+                (1, "AES_CBC_128-HMAC_SHA2_256_128", false, 168, true),
+                (3, "HMAC_SHA2_256_128", false, 0, false),
+                (10, "AES_CBC_128-HMAC_SHA2_256_128-MODP2048", false, 0, true),
+                (11, "AES_GCM_16_256-NONE-MODP2048", true, 0, false),
+            ];
+            for (n, algorithms, nat_traversal, bytes_out, follows) in table {
+                let up = state.established(id(n), |child| follows_policy(child, &settings(n))).unwrap();
+                assert_eq!(up.ike_algorithms, "AES_CBC_128-HMAC_SHA2_256-MODP2048");
+                assert_eq!(
+                    (up.ipsec_algorithms.as_str(), up.nat_traversal, up.bytes_out, up.follows_policy),
+                    (algorithms, nat_traversal, bytes_out, follows),
+                    "connection {n}"
+                );
+            }
+            let child = state.children_of(id(2)).last().unwrap();
+            assert_eq!(
+                (child.peer, &child.definition.remote),
+                ("198.18.0.2".parse().ok(), &nets("10.129.2.0/24"))
+            );
+            let mut gcm: Settings = settings(2);
+            gcm.ipsec.cipher = "aes-256-gcm-16".parse().unwrap();
+            assert!(follows_policy(child, &gcm));
+            assert_eq!(parse(&status[..status.len() / 4]), None);
+        }
+    }
+
+    #[test]
+    fn a_pair_without_an_sa_is_initiated_alone() {
+        let state = parse(RECORDINGS[0].0).unwrap();
+        assert_eq!(state.to_initiate(id(2), false), [format!("{}/0x1", id(2))]);
+    }
+
+    #[test]
+    fn an_attempt_under_way_is_seen() {
+        for status in [
+            include_str!("../../../tests/recordings/libreswan-4.10/attempts.txt"),
+            include_str!("../../../tests/recordings/libreswan-5.2/attempts.txt"),
+        ] {
+            let state = parse(&format!("Total IPsec connections: loaded 20\n{status}")).unwrap();
+            assert!(
+                state.pending.contains(&id(8))
+                    && !state.pending.contains(&id(2))
+                    && state.children.is_empty()
+            );
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads `stroke statusall`. No I/O.
+
+use ipnet::IpNet;
+
+use crate::drivers::{
+    files::{Child, Definition, Ike, State, owner},
+    strongswan::sas::selector,
+};
+
+/// `None` if the listing is cut short.
+pub fn parse(listing: &str) -> Option<State> {
+    let (before, sas) = listing.split_once("\nSecurity Associations (")?;
+    let definition = |line: &str| {
+        let (name, text) = line.trim_start().split_once(':')?;
+        let (local, remote) = selectors(text.trim_start().strip_prefix("child:")?)?;
+        Some(Definition { name: name.into(), local, remote })
+    };
+    let mut state =
+        State { definitions: before.lines().filter_map(definition).collect(), ..State::default() };
+    // What the current IKE SA's children inherit, unless it is being deleted.
+    let mut parent: Option<Child> = None;
+    for (name, kind, id, text) in sas.lines().filter_map(labelled) {
+        let first_word = text.split([' ', ',']).next().unwrap_or_default();
+        match (kind, first_word, &mut parent) {
+            ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => parent = None,
+            ('[', "CREATED" | "CONNECTING" | "ESTABLISHED" | "REKEYING" | "PASSIVE", _) => {
+                state.ikes.push(Ike { id, name: name.into() });
+                let peer = text.split_once("]...").and_then(|(_, far)| far.split('[').next()?.parse().ok());
+                parent = Some(Child { ike: id, peer, ..Child::default() });
+            }
+            ('[', "IKE", Some(parent)) => {
+                parent.ike_algorithms = text.trim_start_matches("IKE proposal: ").into()
+            }
+            ('[', "Tasks", Some(_)) if !text.starts_with("Tasks passive") => {
+                let asks = text.contains("CHILD_CREATE") || text.contains("QUICK_MODE");
+                state.pending.extend(owner(name).filter(|_| asks));
+            }
+            ('{', "INSTALLED" | "REKEYING" | "UPDATING", Some(parent)) => state.children.push(Child {
+                id,
+                definition: Definition { name: name.into(), ..Definition::default() },
+                is_transport: text.contains("TRANSPORT"),
+                nat_traversal: text.contains(" in UDP"),
+                ..parent.clone()
+            }),
+            ('{', ..) => {
+                if let Some(child) = state.children.last_mut().filter(|child| child.id == id) {
+                    add_detail(child, text);
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(state)
+}
+
+/// `name[1]: text` is about an IKE SA, and `name{1}: text` about a child.
+fn labelled(line: &str) -> Option<(&str, char, u64, &str)> {
+    let (label, text) = line.trim_start().split_once(": ")?;
+    let kind = if label.ends_with(']') { '[' } else { '{' };
+    let (name, id) = label.rsplit_once(kind)?;
+    Some((name, kind, id.trim_end_matches([']', '}']).parse().ok()?, text.trim()))
+}
+
+fn add_detail(child: &mut Child, text: &str) {
+    if let Some(found) = selectors(text) {
+        (child.definition.local, child.definition.remote) = found;
+    } else if let Some((algorithms, _)) = text.split_once(", ") {
+        let count =
+            |unit| text.split_once(unit).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
+        child.algorithms = algorithms.into();
+        (child.bytes_in, child.bytes_out) = (count(" bytes_i").unwrap_or(0), count(" bytes_o").unwrap_or(0));
+    }
+}
+
+fn selectors(text: &str) -> Option<(Vec<IpNet>, Vec<IpNet>)> {
+    let side = |text: &str| text.split_whitespace().flat_map(selector).collect();
+    text.split_once("===").map(|(local, remote)| (side(local), side(remote)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::dialect::follows_policy, *};
+    use crate::model::{
+        IkeVersion,
+        examples::{nets, settings},
+    };
+
+    const RECORDING: &str = include_str!("../../../tests/recordings/strongswan-5.9.8/statusall.txt");
+    const V1: &str = "ac8faa4d-b27b-44dd-bd67-dc840a5579a2";
+    const V2: &str = "e77c4e66-c5d7-4c98-af22-1bf0ff6eda10";
+
+    #[test]
+    fn children_are_summed_up_by_connection() {
+        let state = parse(RECORDING).unwrap();
+        assert_eq!((state.definitions.len(), state.ikes.len()), (4, 2));
+        let table = [
+            (V1, IkeVersion::V1, 2, "AES_CBC_128/HMAC_SHA2_256_128/MODP_2048", (9744, 9828)),
+            (V2, IkeVersion::V2, 1, "AES_CBC_128/HMAC_SHA2_256_128", (0, 0)),
+        ];
+        for (id, version, count, algorithms, bytes) in table {
+            let mut settings = settings(1);
+            settings.ike.version = version;
+            let up =
+                state.established(id.parse().unwrap(), |child| follows_policy(child, &settings)).unwrap();
+            assert_eq!(
+                (up.sa_count, up.ipsec_algorithms.as_str(), (up.bytes_in, up.bytes_out)),
+                (count, algorithms, bytes)
+            );
+            assert!(up.follows_policy && up.nat_traversal && up.missing_pairs.is_empty());
+        }
+        let mut stronger = settings(1);
+        stronger.ipsec.cipher = "aes-256".parse().unwrap();
+        let child = &state.children[0];
+        assert!(!follows_policy(child, &stronger));
+        assert_eq!(
+            (child.peer, &child.definition.remote),
+            ("198.18.0.2".parse().ok(), &nets("10.128.20.0/24"))
+        );
+    }
+
+    #[test]
+    fn the_children_of_an_ike_sa_that_is_being_deleted_do_not_count() {
+        let state = parse(&RECORDING.replace("[4]: ESTABLISHED 0 seconds ago", "[4]: DELETING")).unwrap();
+        assert_eq!(Vec::from_iter(state.owners()), [V1.parse().unwrap()]);
+        assert_eq!(parse(&RECORDING[..500]), None);
+    }
+}

@@ -1,0 +1,109 @@
+"""strongSwan through ipsec.conf: operators' own templates, and a charon without VICI."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import jinja2
+import pytest
+
+from lab import LAB, Agent, Tunnel, blocked, established, kill, lossless, soon, spis, throughout, until
+
+STOCK = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
+OPTIONS = {
+    "ipsec_config_template": "ipsec.conf.template",
+    "ipsec_secret_template": "ipsec.secret.template",
+    "strongswan_config_template": "strongswan.conf.template",
+}
+
+
+@pytest.fixture
+def templates():
+    """Copies of the Python agent's, as an operator starts from, and the options that select them."""
+    folder = shutil.copytree(STOCK, LAB / "templates", dirs_exist_ok=True)
+    return "[strongswan]\n" + "".join(f"{option} = {folder / name}\n" for option, name in OPTIONS.items())
+
+
+@pytest.fixture
+def without_vici(reconfigure, agent):
+    """Hides the plugin from the agent and its daemons, as on a host without strongswan-swanctl."""
+    plugins, wrapper = LAB / "plugins", LAB / "without-vici"
+    shutil.copytree("/usr/lib/ipsec/plugins", plugins, ignore=shutil.ignore_patterns("*vici*"), dirs_exist_ok=True)
+    wrapper.write_text(f'mount --make-private /; mount --bind {plugins} /usr/lib/ipsec/plugins; exec "$@"')
+    agent.wipe()
+    reconfigure(command=f"unshare --mount --propagation unchanged sh -e {wrapper} {agent.command}")
+
+
+def test_an_operators_template_is_used_and_a_broken_one_harms_nothing(templates, reconfigure, agent, tenant, vm):
+    template = LAB / "templates/ipsec.conf.template"
+    good = template.read_text().replace("    type=", "    # {{ipsec_site_connection.description}}\n    type=")
+    template.write_text(good)
+    reconfigure(templates)
+    first = established(Tunnel(tenant, description="ours\n\tleftupdown=id"), vm)
+    assert "# ours__leftupdown_id\n" in (agent.state / "ipsec" / tenant.router.id / "etc/ipsec.conf").read_text()
+
+    with lossless(first, vm):
+        template.write_text(good + "{% if %}")
+        second = Tunnel(tenant)
+        soon(lambda: f"{template}:" in (agent.shown(second).get("detail") or ""), "the fault is named")
+        template.write_text(good.replace("auto=route", "auto=perhaps"))
+        first.notify()
+        soon(lambda: "perhaps" in agent.shown(second)["detail"], "what the starter cannot read is named")
+        assert agent.shown(first)["status"] == "ACTIVE"
+
+        template.write_text(good)
+        first.notify()
+        established(second, vm)
+        template.unlink()
+        second.edit(admin_state_up=False)
+        soon(lambda: not second.children(), "a connection can be disabled without a template")
+
+
+@pytest.mark.slow
+def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tenant, vm):
+    first = established(Tunnel(tenant, ike={"ike_version": "v1"}, remotes=2), vm)
+    soon(lambda: first.carries(vm, remote=1), "IKEv1 carries each pair")
+    assert agent.shown(first)["tunnel"]["follows_policy"]
+    before = spis(first)
+    with lossless(first, vm):
+        second = Tunnel(tenant, site_id="R&D #1", dpd={"action": "hold", "interval": 2, "timeout": 6})
+        second.smuggle(peer_id="R&D #1")
+        established(second, vm)
+        second.edit(psk="the new key")
+        soon(lambda: agent.reason(second) == "authentication-failed", "the new key is tried")
+        assert "AUTHENTICATION_FAILED" in agent.ask("logs", second.connection.id).stdout
+        second.configure_site(psk="the new key")
+        established(second, vm)
+        agent.stop()
+        agent.start().wait_ready()
+        soon(lambda: (agent.shown(first).get("tunnel") or {}).get("bytes_in"), "the new agent sees the traffic")
+    assert spis(first) == before
+
+    first.delete(site_too=False)
+    soon(lambda: not first.children(), "a deleted connection loses its SAs")
+    for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 45)):
+        before = spis(second)
+        kill(agent.daemon_pids(tenant.namespace), how)
+        soon(lambda old=before: spis(second) - old and second.carries(vm), "the daemon is replaced", extra)
+    with blocked(f"ip daddr {second.peer_address}"):
+        soon(lambda: agent.reason(second) == "dead-peer", "a silent peer is found dead")
+
+
+@pytest.mark.slow
+def test_the_python_agents_starter_is_adopted(templates, reconfigure, agent, tenant, vm):
+    reconfigure(templates)
+    agent.stop()
+    tunnel = Tunnel(tenant)
+    python = Agent(command=Agent.PYTHON, config=templates).start()
+    try:
+        until(lambda: tunnel.carries(vm), 180, "the Python agent's tunnel is up")
+    finally:
+        python.stop()
+        agent.config = templates
+    before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
+    with lossless(tunnel, vm):
+        agent.start().wait_ready()
+        second = Tunnel(tenant, site_psk="another key")
+        soon(lambda: agent.reason(second) == "authentication-failed", "the adopted charon's log is read")
+        throughout(lambda: agent.shown(tunnel)["status"] == "ACTIVE", 3, "the inherited tunnel counts")
+    assert (spis(tunnel), agent.daemon_pids(tenant.namespace)) == (before, pids)
