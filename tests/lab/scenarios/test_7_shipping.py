@@ -329,8 +329,9 @@ def test_an_image_has_what_openstack_helm_runs(agent, name):
         assert output(image.command(["id", "-u", "neutron"])) == image.config["User"] == "42424"
         assert output(image.command([NAME, "--version"])).startswith(NAME)
         assert name in output(f"{ENTER} {ROOT} {daemon} --version").lower()
-        inside("""/bin/bash -ec 'echo 127.0.0.1 gw1 >/etc/hosts
-            mkdir -p /tmp/pod-shared; chown 42424 /tmp/pod-shared; hostname --fqdn | tee /tmp/pod-shared/host'""")
+        inside("echo 127.0.0.1 gw1.example.org gw1 >/etc/hosts")
+        init = "mkdir -p /tmp/pod-shared; chown 42424 /tmp/pod-shared; hostname --fqdn | tee /tmp/pod-shared/host"
+        assert inside(f"/bin/bash -ec '{init}'") == "gw1.example.org"
 
 
 @pytest.fixture
