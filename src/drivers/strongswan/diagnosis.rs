@@ -62,7 +62,12 @@ const FAILURES: &[(Reason, &[&str])] = &[
     (Reason::DeadPeer, &["DPD check timed out", "giving up after"]),
     (
         Reason::LocalFailure,
-        &["unable to install inbound", "unable to install outbound", "unable to install IPsec policies"],
+        &[
+            "unable to install inbound",
+            "unable to install outbound",
+            "unable to install IPsec policies",
+            "KDF_PRF",
+        ],
     ),
 ];
 
@@ -123,6 +128,7 @@ mod tests {
             ("parsed INFORMATIONAL_V1 request 7 [ HASH N(NO_PROP) ]", Failed(NoEspProposal)),
             ("received TS_UNACCEPTABLE notify, no CHILD_SA built", Failed(SelectorsRefused)),
             ("DPD check timed out, enforcing DPD action", Failed(DeadPeer)),
+            ("KDF_PRF with PRF_AES128_CMAC not supported", Failed(LocalFailure)),
             ("retransmit 3 of request with message ID 0", Retransmit(3)),
             ("sending retransmit 2 of request message ID 0, seq 1", Retransmit(2)),
             ("sending retransmit 2 of response message ID 0, seq 1", Other),
