@@ -1,6 +1,6 @@
 //! A router's VPN services, merged, and the server's list of them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -34,7 +34,7 @@ pub struct Labels {
     pub name: String,
     /// For operators' templates: the other non-empty text fields that no typed field holds, less
     /// `status` and `psk`. A nested one is keyed like `ikepolicy.name`.
-    pub extra: BTreeMap<String, String>,
+    pub extra: Arc<BTreeMap<String, String>>,
 }
 
 /// One answer to `get_vpn_services_on_host`.
@@ -45,4 +45,16 @@ pub struct Listing {
     pub statuses: BTreeMap<Uuid, Status>,
     /// Some entry had no readable id or `router_id`, so absence from this listing proves nothing.
     pub partial: bool,
+}
+
+impl Listing {
+    pub fn include(&mut self, part: &Self) {
+        for (&id, router) in &part.routers {
+            let merged = self.routers.entry(id).or_default();
+            merged.services.extend(router.services.clone());
+            merged.connections.extend(router.connections.clone());
+        }
+        self.statuses.extend(&part.statuses);
+        self.partial |= part.partial;
+    }
 }

@@ -3,7 +3,11 @@
 //! Invalid is not absent: a fault costs only the connections that it touches, and those keep their
 //! id and admin state. Only one connection at a time is held as a JSON tree.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
 use serde_json::{Value, value::RawValue};
 use uuid::Uuid;
@@ -50,15 +54,36 @@ const TYPED_NESTED: &[&str] = &[
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Fails only if the result is no list at all.
-pub fn read(result: &str) -> Result<Listing, Invalid> {
-    let services: Vec<&RawValue> =
-        serde_json::from_str(result).map_err(|_| Invalid("it is not a list".into()))?;
-    let mut listing = Listing::default();
-    for service in services {
-        listing.partial |= add_service(&mut listing, service).is_none();
+/// Every answer repeats all of the host's services, so those whose text has not changed are not read again.
+#[derive(Default)]
+pub struct Reader {
+    /// By a hash with a secret key, for which no tenant can find a collision.
+    known: HashMap<u64, Listing>,
+    hasher: RandomState,
+}
+
+impl Reader {
+    /// Fails only if the result is no list at all.
+    pub fn read(&mut self, result: &str) -> Result<Listing, Invalid> {
+        let services: Vec<&RawValue> =
+            serde_json::from_str(result).map_err(|_| Invalid("it is not a list".into()))?;
+        let (mut earlier, mut listing) = (std::mem::take(&mut self.known), Listing::default());
+        for service in services {
+            let key = self.hasher.hash_one(service.get());
+            let part = earlier.remove(&key).unwrap_or_else(|| {
+                let mut part = Listing::default();
+                part.partial = add_service(&mut part, service).is_none();
+                part
+            });
+            listing.include(&part);
+            self.known.insert(key, part);
+        }
+        Ok(listing)
     }
-    Ok(listing)
+}
+
+pub fn read(result: &str) -> Result<Listing, Invalid> {
+    Reader::default().read(result)
 }
 
 /// `None` if the service or one of its connections cannot be identified.
@@ -119,7 +144,7 @@ fn labels(object: &Value) -> Labels {
     Labels {
         project: text(object.get("project_id").unwrap_or(&object["tenant_id"])).to_owned(),
         name: text(&object["name"]).to_owned(),
-        extra: extra.into_iter().collect(),
+        extra: Arc::new(extra.into_iter().collect()),
     }
 }
 

@@ -33,22 +33,25 @@ type Lookup = Shared<BoxFuture<'static, Result<Subnet, Error>>>;
 pub struct Neutron {
     client: Arc<Client>,
     host: Arc<str>,
+    reader: Arc<Mutex<listing::Reader>>,
     subnets: Arc<Mutex<HashMap<SubnetId, (Instant, Lookup)>>>,
 }
 
 impl Neutron {
     pub(super) fn new(client: Arc<Client>, host: String) -> Self {
-        Self { client, host: host.into(), subnets: Arc::default() }
+        Self { client, host: host.into(), reader: Arc::default(), subnets: Arc::default() }
     }
 
     /// This is also a write: the server first binds every unscheduled router to the caller.
     pub async fn services(&self) -> Result<Listing, Error> {
         let method = "get_vpn_services_on_host";
         let reply = self.client.call(method, json!({"host": self.host})).await?;
-        let listing = if reply.result().len() <= INLINE_BYTES {
-            listing::read(reply.result())
+        let (is_short, reader) = (reply.result().len() <= INLINE_BYTES, self.reader.clone());
+        let read = move || reader.lock().unwrap_or_else(PoisonError::into_inner).read(reply.result());
+        let listing = if is_short {
+            read()
         } else {
-            let reading = tokio::task::spawn_blocking(move || listing::read(reply.result()));
+            let reading = tokio::task::spawn_blocking(read);
             reading.await.unwrap_or_else(|_| Err(Invalid("reading it was cut short".into())))
         };
         listing.map_err(|why| Error::Malformed { method, why })

@@ -152,7 +152,7 @@ mod tests {
             ("mtu", "9"),
             ("mtu.inner", "9"),
         ];
-        let extra = extra.map(|(path, text)| (path.to_owned(), text.to_owned())).into();
+        let extra = std::sync::Arc::new(extra.map(|(path, text)| (path.to_owned(), text.to_owned())).into());
         let mut object = json!({"mtu": 1500, "ikepolicy": {"name": ""}});
         add_labels(&mut object, &Labels { project: "p".into(), name: "a;b".into(), extra });
         let expected = json!({

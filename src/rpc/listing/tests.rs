@@ -207,3 +207,15 @@ fn no_value_in_any_field_hides_a_connection_or_shows_its_key() {
         }
     }
 }
+
+#[test]
+fn a_reader_that_remembers_gives_what_a_fresh_one_does() {
+    let first = crate::rpc::recordings::recorded_result("get_vpn_services_on_host");
+    let mut second = first.clone();
+    second[0]["ipsec_site_connections"][1]["psk"] = json!("another key");
+    let mut reader = Reader::default();
+    for result in [&first, &second, &json!([second[1]]), &first, &json!([])] {
+        assert_eq!(reader.read(&result.to_string()), read(&result.to_string()));
+    }
+    assert!(reader.known.is_empty());
+}
