@@ -119,7 +119,8 @@ def test_pluto_changes_one_connection_and_heals(libreswan, version, agent, tenan
             says(agent, second, "dead-peer")
         soon(lambda: second.carries(vm), "it returns with the peer")
         second.delete(site_too=False)
-        soon(lambda: len(second.children()) == 0 or not second.carries(vm), "a deleted connection carries nothing")
+        states = f"ip -n {tenant.namespace} xfrm state list dst {second.peer_address}"
+        soon(lambda: "proto esp" not in sh(agent.host, states).stdout, "a deleted connection loses its SA")
         agent.stop()
         agent.start().wait_ready()
         soon(lambda: (agent.shown(first).get("tunnel") or {}).get("bytes_in"), "the new agent sees the traffic")
