@@ -88,7 +88,7 @@ fn connection(job: &Job, id: ConnectionId, tunnel: &Tunnel, dialect: &Dialect) -
             "name": "",
             "description": "",
             "transform_protocol": ipsec.protocol,
-            "encapsulation_mode": ipsec.encapsulation,
+            "encapsulation_mode": tunnel.encapsulation(),
             "encryption_algorithm": (dialect.cipher)(ipsec.cipher),
             "auth_algorithm": (dialect.hash)(ipsec.hash),
             "pfs": (dialect.group)(ipsec.group),
