@@ -316,7 +316,7 @@ impl Agent {
                 && !(*idle && is_idle)
             {
                 if let Some(hosted) = self.hosted.get_mut(&id).filter(|hosted| !hosted.is_doubted) {
-                    warn!(router = %id, "Neutron does not list the router; keeping it until that is certain");
+                    info!(router = %id, "Neutron does not list the router; keeping it until that is certain");
                     hosted.is_doubted = true;
                 }
             } else {
