@@ -1,9 +1,16 @@
 """A tenant's router, networks, VMs and VPN services."""
 
+import ipaddress
 import json
 
 from .hosts import sh
 from .neutron import Resource, api, public_network, sql
+
+
+def pool(cidr):
+    """Leaves out address 254, which charon takes for itself where it encrypts in user space."""
+    network = ipaddress.ip_network(cidr)
+    return {"start": str(network[2]), "end": str(network[253])}
 
 
 class Tenant:
@@ -23,6 +30,7 @@ class Tenant:
                 cidr=cidr,
                 enable_dhcp=False,
                 ip_version=6 if ":" in cidr else 4,
+                allocation_pools=[pool(cidr)],
             )
             for cidr in cidrs
         ]
