@@ -21,6 +21,8 @@ impl Oslo {
         let mut child = Command::new(&python)
             .args(["-W", "ignore", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rpc/peer.py")])
             .args([url.replace("agent:pass%2Fw%40rd", "neutron:neutron"), options.to_string()])
+            // The queue manager reads its process group's leader, which in a background job may have ended.
+            .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
