@@ -16,7 +16,7 @@ impl Agent {
     /// Everything that is due. Each effect must be answered with its event.
     pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
         let mut effects = Vec::new();
-        if std::mem::take(&mut self.fetcher.must_announce) {
+        if self.fetcher.announcer.start(now) {
             effects.push(Effect::Announce);
         }
         if self.fetcher.start(&self.links, now) {
@@ -79,7 +79,12 @@ impl Agent {
     /// waits for an event.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let routers = self.hosted.values().flat_map(|hosted| [hosted.wake, hosted.transit.due]);
-        let own = [self.fetcher.deadline(&self.links), self.passes.deadline(), self.reporter.retry_at];
+        let own = [
+            self.fetcher.deadline(&self.links),
+            self.fetcher.announcer.due,
+            self.passes.deadline(),
+            self.reporter.retry_at,
+        ];
         routers.chain(own).flatten().filter(|&at| at > now).min()
     }
 

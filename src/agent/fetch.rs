@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::links::Links;
+use super::{announce::Announcer, links::Links};
 use crate::{
     model::{Listing, RouterId},
     retry::Backoff,
@@ -46,7 +46,7 @@ pub struct Fetcher {
     is_confirmed: bool,
     /// Something may have moved our routers away since the last answered fetch began.
     is_suspect: bool,
-    pub must_announce: bool,
+    pub announcer: Announcer,
     pub last_answer: Option<Instant>,
 }
 
@@ -87,7 +87,7 @@ impl Fetcher {
             expects_until: None,
             is_confirmed: false,
             is_suspect: true,
-            must_announce: false,
+            announcer: Announcer::default(),
             last_answer: None,
         }
     }
@@ -215,7 +215,9 @@ impl Fetcher {
             // Without a registration there is nothing to wait for: the next one brings a fetch.
             if links.is_registered() {
                 let known_from = links.known_from(now);
-                self.must_announce = known_from.is_none() && links.southbound.is_up();
+                if known_from.is_none() && links.southbound.is_up() {
+                    self.announcer.before_next_fetch(now);
+                }
                 self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
             }
             return Absence::Doubtful { gone: BTreeSet::new(), idle: false };

@@ -4,6 +4,7 @@
 //! the next event or `Agent::deadline`.
 
 mod advance;
+mod announce;
 mod attempts;
 mod events;
 mod fetch;

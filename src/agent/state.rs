@@ -183,6 +183,10 @@ impl Agent {
     fn on_rpc(&mut self, event: RpcEvent, now: Instant) {
         match event {
             RpcEvent::Connected => {
+                let server_was_away = self.links.broker.is_up() && !self.links.can_call;
+                if server_was_away {
+                    self.fetcher.announcer.for_a_while(now);
+                }
                 self.links.broker.set(None, now);
                 self.links.can_call = true;
                 self.fetcher.suspect(now);
@@ -231,8 +235,10 @@ impl Agent {
                 self.fetcher.suspect(now);
             }
             SouthboundEvent::Announced => {
-                links.announced = Some(now);
-                self.fetcher.request(links.known_from(now).unwrap_or(now));
+                if self.fetcher.announcer.finish() {
+                    links.announced = Some(now);
+                    self.fetcher.request(links.known_from(now).unwrap_or(now));
+                }
             }
             SouthboundEvent::Lapsed => self.fetcher.suspect(now),
             SouthboundEvent::Lag(lag) => links.heartbeat_lag = lag,

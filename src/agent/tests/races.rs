@@ -163,7 +163,22 @@ fn a_server_process_that_has_forgotten_us_is_told_before_it_is_believed() {
 }
 
 #[test]
-fn so_is_one_that_restarted_while_the_call_waited() {
+fn processes_that_restart_with_the_rpc_server_learn_of_us_without_a_fetch() {
+    let mut world = World::running(&[1]);
+    world.tell(Event::Rpc(RpcEvent::Unattended("no server".into())));
+    world.set_broker(true);
+    world.run(20 * SECOND);
+    world.knows_us = false;
+    world.run(SECOND);
+    assert_eq!((world.knows_us, world.fetches), (true, 1));
+    world.run(60 * SECOND);
+    let last = world.last_announcement;
+    world.run(600 * SECOND);
+    assert_eq!(world.last_announcement, last);
+}
+
+#[test]
+fn a_server_that_restarted_while_the_call_waited_is_not_believed() {
     let mut world = World::running(&[1]);
     world.knows_us = false;
     world.edit(1, |_| {});

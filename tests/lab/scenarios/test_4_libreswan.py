@@ -95,8 +95,10 @@ def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, t
     says(agent, tunnel, "no-esp-proposal")
     assert pids() == before
     for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 45)):
+        log = agent.follow_log()
         kill(before := pids(), how)
-        soon(lambda old=before: pids() and not pids() & old, "pluto is replaced", extra)
+        soon(lambda: "started pluto" in log(), "another pluto starts", extra)
+        soon(lambda old=before: pids() and not pids() & old, "pluto is replaced")
 
 
 @pytest.mark.kernel
