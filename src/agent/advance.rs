@@ -16,11 +16,11 @@ impl Agent {
     /// Everything that is due. Each effect must be answered with its event.
     pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
         let mut effects = Vec::new();
-        if self.fetcher.announcer.start(now) {
-            effects.push(Effect::Announce);
-        }
         if self.fetcher.start(&self.links, now) {
             effects.push(Effect::Fetch);
+        }
+        if self.fetcher.announcer.start(now) {
+            effects.push(Effect::Announce);
         }
         self.fetch_transit(&mut effects, now);
         for (&id, hosted) in self.hosted.iter_mut().filter(|(_, hosted)| is_due(hosted.wake, now)) {

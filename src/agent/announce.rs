@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// When Neutron's RPC server comes back, its API has often restarted too, at about the same time.
+/// When a part of the control plane comes back, Neutron's API has often restarted too, at about the same time.
 const REMINDERS: u32 = 30;
 const REMINDER_PAUSE: Duration = Duration::from_secs(1);
 
@@ -21,6 +21,10 @@ pub struct Announcer {
 impl Announcer {
     pub fn before_next_fetch(&mut self, now: Instant) {
         (self.due, self.is_awaited) = (Some(now), true);
+    }
+
+    pub fn once(&mut self, now: Instant) {
+        self.due = Some(now);
     }
 
     pub fn for_a_while(&mut self, now: Instant) {

@@ -1,4 +1,4 @@
-//! When to ask the server for our routers, and how much of an answer to believe.
+//! When to ask the server for our routers.
 //!
 //! A fetch is a write: it binds every unscheduled router to the caller. So it happens only where a cast
 //! came or may have been lost, and never because of a removal.
@@ -9,18 +9,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{announce::Announcer, links::Links};
+use super::{
+    announce::Announcer,
+    doubt::{Absence, Doubt},
+    links::Links,
+};
 use crate::{
     model::{Listing, RouterId},
     retry::Backoff,
 };
 
-/// How long the server must go on answering `[]` before running tunnels are given up.
-pub const DOUBT: Duration = Duration::from_secs(40);
 /// This many casts between two answers are a burst, which is better served by fewer fetches.
 const BURST: u32 = 4;
-/// Between fetches while a cast has named a router that no answer lists.
-const EXPECTANT_PAUSE: Duration = Duration::from_secs(3);
 /// For an announcement that is never committed.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -36,14 +36,7 @@ pub struct Fetcher {
     pace: Backoff,
     paused_until: Option<Instant>,
     resync_interval: Option<Duration>,
-    /// When the present run of `[]` began.
-    empty_since: Option<Instant>,
-    /// Let go since the last answer that listed anything, so a further cast about them is no surprise.
-    dropped: BTreeSet<RouterId>,
-    /// Until then, a server process that lags behind the Southbound database may be hiding a new router.
-    expects_until: Option<Instant>,
-    /// An answer since the last registration showed that the server knows us.
-    is_confirmed: bool,
+    pub doubt: Doubt,
     /// Something may have moved our routers away since the last answered fetch began.
     is_suspect: bool,
     pub announcer: Announcer,
@@ -60,17 +53,6 @@ struct Request {
     tombstones: BTreeSet<RouterId>,
 }
 
-/// What it means that a router is not in an answer.
-#[derive(Debug, PartialEq)]
-pub enum Absence {
-    Gone,
-    /// Only these are gone, and with `idle` those that run nothing. The others are held.
-    Doubtful {
-        gone: BTreeSet<RouterId>,
-        idle: bool,
-    },
-}
-
 impl Fetcher {
     pub fn new(resync_interval: Option<Duration>) -> Self {
         Self {
@@ -82,10 +64,7 @@ impl Fetcher {
             pace: Backoff::exact(Duration::from_millis(500), Duration::from_secs(2)),
             paused_until: None,
             resync_interval,
-            empty_since: None,
-            dropped: BTreeSet::new(),
-            expects_until: None,
-            is_confirmed: false,
+            doubt: Doubt::default(),
             is_suspect: true,
             announcer: Announcer::default(),
             last_answer: None,
@@ -107,11 +86,6 @@ impl Fetcher {
         self.named.extend(routers);
     }
 
-    /// The next `[]` may come from a worker that has not heard of us.
-    pub fn unconfirm(&mut self) {
-        self.is_confirmed = false;
-    }
-
     /// Holds reports back until a later fetch shows which routers are still ours.
     pub fn suspect(&mut self, now: Instant) {
         self.is_suspect = true;
@@ -126,7 +100,7 @@ impl Fetcher {
     }
 
     pub fn bury(&mut self, router: RouterId) {
-        self.dropped.insert(router);
+        self.doubt.let_go(router);
         if let Some(request) = &mut self.in_flight {
             request.tombstones.insert(router);
         }
@@ -140,6 +114,11 @@ impl Fetcher {
     pub fn start(&mut self, links: &Links, now: Instant) -> bool {
         let is_due = self.deadline(links).is_some_and(|due| due <= now);
         if is_due {
+            // Or an API that restarted unnoticed might never send us a cast again.
+            let rest = self.last_answer.map(|at| now - at);
+            if rest.zip(self.resync_interval).is_some_and(|(rest, interval)| rest >= interval) {
+                self.announcer.once(now);
+            }
             self.due = None;
             self.in_flight = Some(Request {
                 began: now,
@@ -184,17 +163,16 @@ impl Fetcher {
         if is_empty {
             return Some(self.judge_empty(request, held, links, now));
         }
-        (self.empty_since, self.expects_until, self.is_confirmed) = (None, None, true);
-        self.dropped.clear();
+        self.doubt.dispel();
         if listing.partial {
             self.named.extend(request.named.intersection(held));
-            return Some(Absence::Doubtful { gone: BTreeSet::new(), idle: false });
+            return Some(Absence::MEANINGLESS);
         }
         Some(Absence::Gone)
     }
 
-    /// `[]` may also mean that `host` is wrong, or that the answering process does not know us: one that
-    /// has just started knows no agent until that agent's next write. So it counts only after an announcement.
+    /// A server process that has just started knows no agent until that agent's next write, and answers `[]`.
+    /// So that answer counts only after an announcement.
     fn judge_empty(
         &mut self,
         request: Request,
@@ -202,39 +180,21 @@ impl Fetcher {
         links: &Links,
         now: Instant,
     ) -> Absence {
-        let registered = links.surely_registered_since().filter(|&since| since <= request.began);
-        let since = registered
-            .map(|registered| self.empty_since.filter(|&since| since >= registered).unwrap_or(request.began));
-        let lasted = since.map_or(Duration::ZERO, |since| request.began - since);
-        self.empty_since = since;
-        if request.named.iter().any(|router| !held.contains(router) && !self.dropped.contains(router)) {
-            self.expects_until = Some(now + DOUBT);
+        self.doubt.heard_nothing(request.began, &request.named, held, links, now);
+        if request.server_knew_us && links.server_knows_us(now) {
+            let (absence, ask_again) = self.doubt.weigh(request.began, request.named, held, now);
+            ask_again.into_iter().for_each(|at| self.request(at));
+            return absence;
         }
-        if !request.server_knew_us || !links.server_knows_us(now) {
-            self.named.extend(request.named.intersection(held));
-            // Without a registration there is nothing to wait for: the next one brings a fetch.
-            if links.is_registered() {
-                let known_from = links.known_from(now);
-                if known_from.is_none() && links.southbound.is_up() {
-                    self.announcer.before_next_fetch(now);
-                }
-                self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
+        self.named.extend(request.named.intersection(held));
+        // Without a registration there is nothing to wait for: the next one brings a fetch.
+        if links.is_registered() {
+            let known_from = links.known_from(now);
+            if known_from.is_none() && links.southbound.is_up() {
+                self.announcer.before_next_fetch(now);
             }
-            return Absence::Doubtful { gone: BTreeSet::new(), idle: false };
+            self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
         }
-        self.dropped.extend(held);
-        if self.expects_until.is_some_and(|until| now < until) {
-            self.request(now + EXPECTANT_PAUSE);
-        }
-        if lasted >= DOUBT {
-            (self.empty_since, self.is_confirmed) = (None, true);
-            return Absence::Gone;
-        }
-        if self.is_confirmed && held.is_subset(&request.named) {
-            self.empty_since = None;
-        } else if let Some(since) = since {
-            self.request(since + DOUBT);
-        }
-        Absence::Doubtful { gone: request.named, idle: since.is_some() }
+        Absence::MEANINGLESS
     }
 }

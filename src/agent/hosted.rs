@@ -31,6 +31,8 @@ pub struct Hosted {
     pub transit: TransitState,
     /// The server's last answer did not list it. It keeps running, and nothing is reported for it.
     pub is_doubted: bool,
+    /// When OVN took its external port away, unless it has it again.
+    pub unbound_since: Option<Instant>,
     /// Why the last full pass did not finish.
     pub failure: Option<String>,
     /// When `advance` must next look at it. An event that concerns it makes that now.
@@ -105,6 +107,7 @@ impl Hosted {
                 backoff: backoff(1000),
             },
             is_doubted: false,
+            unbound_since: None,
             failure: None,
             wake: Some(now),
             may_have_news: true,

@@ -6,6 +6,7 @@
 mod advance;
 mod announce;
 mod attempts;
+mod doubt;
 mod events;
 mod fetch;
 mod hosted;

@@ -8,8 +8,9 @@ use std::{
 use tracing::{info, warn};
 
 use super::{
+    doubt::Absence,
     events::{Event, Trace},
-    fetch::{Absence, Fetcher},
+    fetch::Fetcher,
     hosted::Hosted,
     links::Links,
     passes::Passes,
@@ -183,8 +184,7 @@ impl Agent {
     fn on_rpc(&mut self, event: RpcEvent, now: Instant) {
         match event {
             RpcEvent::Connected => {
-                let server_was_away = self.links.broker.is_up() && !self.links.can_call;
-                if server_was_away {
+                if self.fetcher.last_answer.is_some() || self.links.broker.is_up() {
                     self.fetcher.announcer.for_a_while(now);
                 }
                 self.links.broker.set(None, now);
@@ -203,7 +203,7 @@ impl Agent {
             RpcEvent::Updated(router) => self.fetcher.cast(router, now),
             RpcEvent::Added(routers) => {
                 self.fetcher.cast(routers, now);
-                self.fetcher.unconfirm();
+                self.fetcher.doubt.unconfirm();
             }
             RpcEvent::Removed(router) if self.links.can_call => {
                 self.fetcher.bury(router);
@@ -226,12 +226,15 @@ impl Agent {
                 links.registration = None;
             }
             SouthboundEvent::Registered(registration) => {
+                if links.registration.is_some() && !links.southbound.is_up() {
+                    self.fetcher.announcer.for_a_while(now);
+                }
                 links.southbound.set(None, now);
                 (links.registration, links.announced) = (Some((registration, now)), None);
                 if let Some(mismatch) = links.host_mismatch() {
                     tracing::error!("{mismatch}; nothing is removed until they agree");
                 }
-                self.fetcher.unconfirm();
+                self.fetcher.doubt.unconfirm();
                 self.fetcher.suspect(now);
             }
             SouthboundEvent::Announced => {
@@ -268,6 +271,9 @@ impl Agent {
             return;
         };
         let is_external = hosted.transit.details.as_ref().is_some_and(|transit| transit.external.id == port);
+        if is_external {
+            hosted.unbound_since = ((before, bound) == (Some(true), Some(false))).then_some(now);
+        }
         match (before, bound) {
             (None | Some(false), Some(true)) if is_external => hosted.hurry(now),
             (None | Some(false), Some(false)) if self.passes.is_running(id) => {}
@@ -316,10 +322,9 @@ impl Agent {
         self.is_certain = absence == Absence::Gone;
 
         for &id in held.iter().filter(|id| !listing.routers.contains_key(id)) {
-            let is_idle = self.leftovers.get(&id) == Some(&Trace::Idle);
             if let Absence::Doubtful { gone, idle } = &absence
                 && !gone.contains(&id)
-                && !(*idle && is_idle)
+                && !(*idle && self.carries_nothing(id))
             {
                 if let Some(hosted) = self.hosted.get_mut(&id).filter(|hosted| !hosted.is_doubted) {
                     info!(router = %id, "Neutron does not list the router; keeping it until that is certain");
@@ -339,6 +344,15 @@ impl Agent {
                 self.passes.request(id, Depth::Full);
             }
         }
+    }
+
+    /// A restarting ovn-controller unbinds every port for a while, but then our registration is the newer.
+    fn carries_nothing(&self, id: RouterId) -> bool {
+        let unbound = self.hosted.get(&id).and_then(|hosted| hosted.unbound_since);
+        self.leftovers.get(&id) == Some(&Trace::Idle)
+            || unbound
+                .zip(self.links.surely_registered_since())
+                .is_some_and(|(at, registered)| at > registered)
     }
 
     fn on_passed(&mut self, id: RouterId, outcome: Outcome, now: Instant) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::world::{Lane, SECOND, World};
 use crate::{
-    agent::{Event, fetch::DOUBT},
+    agent::{Event, doubt::DOUBT, fetch::Fetcher},
     model::{examples::*, *},
 };
 
@@ -163,18 +163,63 @@ fn a_server_process_that_has_forgotten_us_is_told_before_it_is_believed() {
 }
 
 #[test]
-fn processes_that_restart_with_the_rpc_server_learn_of_us_without_a_fetch() {
+fn processes_that_restart_around_an_outage_learn_of_us_without_a_fetch() {
+    let outages: [fn(&mut World); 3] = [
+        |world| {
+            world.tell(Event::Rpc(RpcEvent::Unattended("no server".into())));
+            world.set_broker(true);
+        },
+        |world| [false, true].into_iter().for_each(|is_up| world.set_broker(is_up)),
+        |world| [false, true].into_iter().for_each(|is_up| world.set_southbound(is_up)),
+    ];
+    for (row, outage) in outages.into_iter().enumerate() {
+        let mut world = World::running(&[1]);
+        outage(&mut world);
+        world.run(20 * SECOND);
+        world.knows_us = false;
+        world.run(SECOND);
+        assert_eq!((world.knows_us, world.fetches), (true, 1), "row {row}");
+        world.run(60 * SECOND);
+        let last = world.last_announcement;
+        world.run(600 * SECOND);
+        assert_eq!(world.last_announcement, last, "row {row}");
+    }
+}
+
+#[test]
+fn a_process_that_restarts_unnoticed_learns_of_us_at_the_periodic_fetch() {
     let mut world = World::running(&[1]);
-    world.tell(Event::Rpc(RpcEvent::Unattended("no server".into())));
-    world.set_broker(true);
-    world.run(20 * SECOND);
+    world.agent.fetcher = Fetcher::new(Some(900 * SECOND));
+    world.tell(Event::Resynchronise);
+    world.run(NO_TIME);
     world.knows_us = false;
-    world.run(SECOND);
-    assert_eq!((world.knows_us, world.fetches), (true, 1));
+    world.run(899 * SECOND);
+    assert!(!world.knows_us);
     world.run(60 * SECOND);
-    let last = world.last_announcement;
-    world.run(600 * SECOND);
-    assert_eq!(world.last_announcement, last);
+    assert_eq!((world.knows_us, world.up()), (true, vec![1]));
+}
+
+#[test]
+fn a_deleted_router_goes_with_its_ports_though_no_cast_came() {
+    let mut world = World::running(&[1]);
+    world.wait(SECOND);
+    world.scheduled.clear();
+    world.bind_ports(router_id(1), false);
+    world.run(SECOND);
+    assert!(world.chassis.is_empty());
+}
+
+#[test]
+fn ports_that_a_restarting_ovn_controller_unbinds_do_not_confirm_an_empty_answer() {
+    let mut world = World::running(&[1]);
+    world.wait(SECOND);
+    world.scheduled.clear();
+    world.bind_ports(router_id(1), false);
+    world.tell(Event::Southbound(SouthboundEvent::Unregistered));
+    world.run(SECOND);
+    world.set_southbound(true);
+    world.run(DOUBT - SECOND);
+    assert_eq!(world.up(), [1]);
 }
 
 #[test]
