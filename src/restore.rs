@@ -73,8 +73,7 @@ impl Store {
         let bytes = storage::read(&self.path(id))?.context("it is gone")?;
         // serde's own words may quote a key.
         let damaged = |error: serde_json::Error| anyhow::anyhow!("it is damaged at byte {}", error.column());
-        let version = storage::format_version(&bytes).unwrap_or(VERSION);
-        ensure!(version == VERSION, "it has format {version}, and this release reads {VERSION}");
+        storage::check_format(&bytes, VERSION)?;
         let stored: Stored<_, _> = serde_json::from_slice(&bytes).map_err(damaged)?;
         // An appliance without a battery boots in the past, which makes nothing older.
         let age = now.duration_since(stored.confirmed).as_secs();

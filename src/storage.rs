@@ -11,7 +11,8 @@ use std::{
     str::FromStr,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub fn create_directory(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
@@ -44,13 +45,33 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     ignore_missing(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The `version` field that each of our JSON files has.
-pub fn format_version(json: &[u8]) -> Option<u32> {
-    #[derive(serde::Deserialize)]
+/// Fails if the `version` field, which each of our JSON files has, is another. Damaged text passes.
+pub fn check_format(json: &[u8], known: u32) -> Result<()> {
+    #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
-    serde_json::from_slice(json).ok().map(|Versioned { version }| version)
+    let version = serde_json::from_slice(json).map_or(known, |Versioned { version }| version);
+    ensure!(version == known, "it has format {version}, and this release reads {known}");
+    Ok(())
+}
+
+/// A JSON file in a router's directory that says what cannot be read back from its daemon.
+pub trait Record: Serialize + DeserializeOwned {
+    const FILE: &str;
+    const VERSION: u32;
+
+    /// `None` if it is missing or damaged. One from a later release is an error, which leaves the daemon alone.
+    fn read(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(Self::FILE);
+        let Some(bytes) = read(&path)? else { return Ok(None) };
+        check_format(&bytes, Self::VERSION).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+        Ok(serde_json::from_slice(&bytes).ok())
+    }
+
+    fn write(&self, directory: &Path) -> Result<()> {
+        write(&directory.join(Self::FILE), serde_json::to_vec(self)?)
+    }
 }
 
 /// Removes a file or a whole directory, if it exists.

@@ -7,11 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, IkePolicy, Invalid, IpsecPolicy, Labels, ServiceId, serde_as_text, words};
+use super::{Identity, IkePolicy, Invalid, IpsecPolicy, Labels, ServiceId, Subnets, serde_as_text, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Connection {
@@ -157,94 +156,10 @@ impl<'de> Deserialize<'de> for Psk {
     }
 }
 
-/// The subnets on both sides: sorted, without repeats or host bits, and of one address family.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "(Vec<IpNet>, Vec<IpNet>)", into = "(Vec<IpNet>, Vec<IpNet>)")]
-pub struct Subnets {
-    local: Vec<IpNet>,
-    peer: Vec<IpNet>,
-}
-
-impl Subnets {
-    /// IKEv2 counts traffic selectors in one byte.
-    pub const MAX_PER_SIDE: usize = 255;
-
-    pub fn new(local: Vec<IpNet>, peer: Vec<IpNet>) -> Result<Self, Invalid> {
-        let tidy = |side: &str, subnets: Vec<IpNet>| {
-            let mut subnets: Vec<_> = subnets.iter().map(IpNet::trunc).collect();
-            subnets.sort();
-            subnets.dedup();
-            match subnets.len() {
-                1..=Self::MAX_PER_SIDE => Ok(subnets),
-                count => {
-                    Err(Invalid(format!("{count} {side} subnets: there must be 1 to {}", Self::MAX_PER_SIDE)))
-                }
-            }
-        };
-        let subnets = Self { local: tidy("local", local)?, peer: tidy("peer", peer)? };
-        let mut all = subnets.local.iter().chain(&subnets.peer);
-        if all.any(|subnet| subnet.addr().is_ipv6() != subnets.is_ipv6()) {
-            return Err(Invalid("the subnets mix IPv4 and IPv6".into()));
-        }
-        Ok(subnets)
-    }
-
-    pub fn local(&self) -> &[IpNet] {
-        &self.local
-    }
-
-    pub fn peer(&self) -> &[IpNet] {
-        &self.peer
-    }
-
-    pub fn is_ipv6(&self) -> bool {
-        self.local[0].addr().is_ipv6()
-    }
-
-    /// Every (local, peer) combination.
-    pub fn pairs(&self) -> impl Iterator<Item = (IpNet, IpNet)> {
-        self.local.iter().flat_map(|&local| self.peer.iter().map(move |&peer| (local, peer)))
-    }
-
-    pub fn pair_count(&self) -> usize {
-        self.local.len() * self.peer.len()
-    }
-}
-
-impl TryFrom<(Vec<IpNet>, Vec<IpNet>)> for Subnets {
-    type Error = Invalid;
-
-    fn try_from((local, peer): (Vec<IpNet>, Vec<IpNet>)) -> Result<Self, Invalid> {
-        Self::new(local, peer)
-    }
-}
-
-impl From<Subnets> for (Vec<IpNet>, Vec<IpNet>) {
-    fn from(subnets: Subnets) -> Self {
-        (subnets.local, subnets.peer)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::examples::{nets, settings};
-
-    #[test]
-    fn the_order_of_endpoints_is_no_change() {
-        let one = Subnets::new(nets("10.1.0.0/24 10.2.0.0/24"), nets("10.9.0.7/24"));
-        let other = Subnets::new(nets("10.2.0.0/24 10.1.0.0/24 10.1.0.0/24"), nets("10.9.0.0/24"));
-        assert_eq!(one.unwrap(), other.unwrap());
-    }
-
-    #[test]
-    fn unusable_subnet_lists_name_their_fault() {
-        let many = (0..=255).map(|n| format!("10.9.{n}.0/24 ")).collect::<String>();
-        for (peer, fault) in [("", "0 peer"), ("fd00::/64", "mix"), (&many, "256 peer")] {
-            let error = Subnets::new(nets("10.1.0.0/24"), nets(peer)).unwrap_err();
-            assert!(error.0.contains(fault), "{error}");
-        }
-    }
+    use crate::model::examples::settings;
 
     #[test]
     fn a_peer_is_an_address_or_a_dns_name() {

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use uuid::Uuid;
+use uuid::{Uuid, fmt::Hyphenated};
 
 use super::{Invalid, serde_as_text};
 
@@ -45,6 +45,11 @@ id!(ServiceId, "VPN service id");
 id!(ConnectionId, "connection id");
 id!(PortId, "port id");
 id!(SubnetId, "subnet id");
+
+/// The connection that a daemon's name for a definition or an SA starts with.
+pub fn owner(name: &str) -> Option<ConnectionId> {
+    name.get(..Hyphenated::LENGTH)?.parse().ok()
+}
 
 #[cfg(test)]
 mod tests {

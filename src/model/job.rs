@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use super::{
-    connection::Subnets,
     ids::{ConnectionId, RouterId},
     router::Router,
+    subnets::Subnets,
     transit::Transit,
     tunnel::{Observed, Order, Tunnel, Wanted},
 };

@@ -9,6 +9,7 @@ mod policy;
 mod router;
 pub mod snapshot;
 mod status;
+mod subnets;
 mod transit;
 mod tunnel;
 
@@ -16,10 +17,10 @@ mod tunnel;
 pub mod examples;
 
 pub use connection::{
-    Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings, Subnets,
+    Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings,
 };
 pub use identity::Identity;
-pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId};
+pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
 pub use policy::{
@@ -27,6 +28,7 @@ pub use policy::{
 };
 pub use router::{Labels, Listing, Router, Service};
 pub use status::{Reason, ServiceReport, Status};
+pub use subnets::{Subnets, selectors_cover};
 pub use transit::{MacAddress, Port, Transit};
 pub use tunnel::{DaemonEvent, Established, Observed, Order, Tunnel, Wanted};
 

@@ -46,6 +46,25 @@ impl Tunnel {
             PeerAddress::Name(name) => Identity::Name(name.as_str().to_owned()),
         })
     }
+
+    pub fn has_identities_of(&self, other: &Self) -> bool {
+        self.local_id() == other.local_id() && self.peer_id() == other.peer_id()
+    }
+
+    /// A daemon finds a key by the two identities alone.
+    pub fn check_key_among<'a>(
+        &self,
+        mut others: impl Iterator<Item = (ConnectionId, &'a Self)>,
+    ) -> Result<(), Invalid> {
+        match others
+            .find(|(_, other)| self.has_identities_of(other) && other.settings.psk != self.settings.psk)
+        {
+            Some((id, _)) => {
+                Err(Invalid(format!("connection {id} has the same two identities and another key")))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// The agent alone decides when to negotiate; a daemon makes one attempt for each order.

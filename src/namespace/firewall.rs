@@ -73,7 +73,7 @@ pub async fn ensure(
     lo: &Link,
     rules: &str,
 ) -> Result<()> {
-    let digest: String = Sha256::digest(rules)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex::encode(&Sha256::digest(rules)[..8]);
     let record = || {
         let generation = raw::nftables_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))

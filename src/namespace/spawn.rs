@@ -20,6 +20,7 @@ use nix::{
     sys::{signal::SigSet, stat::Mode},
     unistd::{Pid, Uid},
 };
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::{netns, netns::Namespace, processes};
@@ -52,6 +53,7 @@ pub struct Launch {
     arguments: Vec<OsString>,
     environment: Vec<(OsString, OsString)>,
     mounts: Vec<(PathBuf, PathBuf)>,
+    expects_root: bool,
 }
 
 impl Launch {
@@ -61,6 +63,7 @@ impl Launch {
             arguments: Vec::new(),
             environment: vec![("PATH".into(), search_path())],
             mounts: Vec::new(),
+            expects_root: false,
         }
     }
 
@@ -78,6 +81,11 @@ impl Launch {
     pub fn mount(mut self, source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
         self.mounts.push((source.into(), target.into()));
         self
+    }
+
+    /// For a program that needs only capabilities, but refuses to start unless `getuid` returns 0.
+    pub fn expecting_root(self) -> Self {
+        Self { expects_root: true, ..self }
     }
 
     /// Runs the program to its end, and fails with its last words unless it succeeds.
@@ -152,7 +160,7 @@ impl Launch {
         Ok(posix_spawn(&self.program, &files, &attributes, &arguments?, &environment?)?)
     }
 
-    /// A child inherits the mounts and capabilities of the thread that starts it.
+    /// A child inherits the mounts, capabilities and seccomp filter of the thread that starts it.
     fn prepare_thread(&self, capabilities: &[Capability]) -> Result<()> {
         if !self.mounts.is_empty() {
             detach_mounts()?;
@@ -168,6 +176,10 @@ impl Launch {
             for &capability in capabilities {
                 caps::raise(None, CapSet::Ambient, capability)?;
             }
+            if self.expects_root {
+                make_getuid_return_zero()
+                    .context("it must see user id 0: allow seccomp filters, or run as root")?;
+            }
         }
         Ok(())
     }
@@ -178,6 +190,14 @@ impl std::fmt::Display for Launch {
         write!(f, "{}", self.program.display())?;
         self.arguments.iter().try_for_each(|argument| write!(f, " {}", argument.display()))
     }
+}
+
+/// It grants nothing: the kernel goes on checking the real user and its capabilities.
+fn make_getuid_return_zero() -> Result<()> {
+    let calls = [(nix::libc::SYS_getuid as _, Vec::new())].into();
+    let architecture = env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Errno(0), architecture)?;
+    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 /// Gives the calling thread mounts of its own, whose changes reach nobody else.

@@ -5,8 +5,10 @@ use std::{collections::BTreeSet, path::Path};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::state::owner;
-use crate::{model::ConnectionId, storage};
+use crate::{
+    model::{ConnectionId, owner},
+    storage,
+};
 
 /// What follows this line in a file comes from no template.
 const TRAILER: &str = "\n# Added by neutron-ovn-vpn-agent\n";
@@ -132,7 +134,7 @@ impl Files {
 
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let sum = parts.into_iter().fold(Sha256::new(), |sum, part| sum.chain_update(part).chain_update([0]));
-    sum.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&sum.finalize()[..8])
 }
 
 #[cfg(test)]

@@ -14,7 +14,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{BuiltIn, Child, Files, Section, State};
 use crate::{
-    drivers::strongswan::layout::same_identities,
     model::{
         Cipher, ConnectionId, DaemonEvent, DhGroup, Hash, Identity, IkePolicy, IkeVersion, Invalid,
         IpsecPolicy, Settings, Tunnel,
@@ -153,7 +152,7 @@ pub fn last_words(output: &Output) -> String {
 pub fn relatives(tunnels: &Tunnels, id: ConnectionId) -> impl Iterator<Item = ConnectionId> {
     let is_related = move |other: &Tunnel| {
         tunnels.get(&id).is_some_and(|own| {
-            own.peer == other.peer && own.settings.ike == other.settings.ike && same_identities(own, other)
+            own.peer == other.peer && own.settings.ike == other.settings.ike && own.has_identities_of(other)
         })
     };
     tunnels.iter().filter(move |(_, other)| is_related(other)).map(|(&id, _)| id)

@@ -22,7 +22,7 @@ use crate::{
     config::IpsecOptions,
     drivers::site::{Events, Observations, Site},
     model::{ConnectionId, Depth, Invalid, Observed, Order, RouterId, Wanted},
-    storage,
+    storage::{self, Record},
 };
 
 pub struct Driver<D> {

@@ -1,18 +1,14 @@
 //! What the daemon was last given, which cannot be read back from it.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     model::{ConnectionId, Invalid},
-    storage,
+    storage::Record,
 };
-
-const FILE: &str = "files.json";
-const VERSION: u32 = 1;
 
 /// All its strings but the salt are digests. An empty one is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,37 +35,25 @@ pub struct Applied {
 
 impl Marker {
     pub fn fresh() -> Self {
-        Self { version: VERSION, salt: Uuid::new_v4().simple().to_string(), ..Self::default() }
+        Self { version: Self::VERSION, salt: Uuid::new_v4().simple().to_string(), ..Self::default() }
     }
+}
 
-    /// `None` if it is missing or damaged. One from a later release is an error, which leaves the daemon alone.
-    pub fn read(directory: &Path) -> Result<Option<Self>> {
-        let path = directory.join(FILE);
-        let Some(bytes) = storage::read(&path)? else { return Ok(None) };
-        let version = storage::format_version(&bytes).unwrap_or(VERSION);
-        ensure!(
-            version == VERSION,
-            "{} has format {version}, and this release reads {VERSION}",
-            path.display()
-        );
-        Ok(serde_json::from_slice(&bytes).ok())
-    }
-
-    pub fn write(&self, directory: &Path) -> Result<()> {
-        storage::write(&directory.join(FILE), serde_json::to_vec(self).context("cannot encode the marker")?)
-    }
+impl Record for Marker {
+    const FILE: &str = "files.json";
+    const VERSION: u32 = 1;
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::examples::connection_id;
+    use crate::{model::examples::connection_id, storage};
 
     #[test]
     fn format_1_opens_and_a_later_one_is_refused() {
         let directory = tempfile::tempdir().unwrap();
         let read = |text: &str| {
-            storage::write(&directory.path().join(FILE), text).unwrap();
+            storage::write(&directory.path().join("files.json"), text).unwrap();
             Marker::read(directory.path())
         };
         let stored = r#"{"version":1,"salt":"s","setup":"a","shared":"b","files":"c","connections":

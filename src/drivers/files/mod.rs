@@ -17,5 +17,5 @@ mod watch;
 pub use configuration::{Files, Section, digest};
 pub use daemon::{Changes, Daemon, Dialect, LogReader, Place, Refusals, Tunnels, last_words, relatives};
 pub use driver::Driver;
-pub use state::{Child, Definition, Ike, State, owner};
+pub use state::{Child, Definition, Ike, State};
 pub use templates::BuiltIn;

@@ -5,18 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::IpNet;
-
 use super::{
     Changes, Daemon, Files, Refusals, State, Tunnels,
     configuration::digest,
     marker::{Applied, Marker},
-    owner,
     variables::encoded,
 };
 use crate::{
-    drivers::strongswan::layout::{child_name, same_identities},
-    model::{ConnectionId, Invalid, PeerAddress, Tunnel, Wanted},
+    drivers::strongswan::layout::child_name,
+    model::{ConnectionId, PeerAddress, Tunnel, Wanted, owner},
 };
 
 pub struct Plan<'a> {
@@ -58,12 +55,8 @@ pub fn select<D: Daemon>(wanted: &BTreeMap<ConnectionId, Wanted>, marker: &Marke
     candidates.sort_by_key(|&(id, tunnel)| !is_applied::<D>(marker, id, tunnel));
     let (mut tunnels, mut refusals) = (Tunnels::new(), Refusals::new());
     for (id, tunnel) in candidates {
-        let clashes =
-            |other: &Tunnel| same_identities(other, tunnel) && other.settings.psk != tunnel.settings.psk;
-        let clash = tunnels.iter().find(|(_, other)| clashes(other)).map(|(other, _)| {
-            Invalid(format!("connection {other} has the same two identities and another key"))
-        });
-        match D::check(tunnel).err().or(clash) {
+        let clash = tunnel.check_key_among(tunnels.iter().map(|(&id, other)| (id, other)));
+        match D::check(tunnel).and(clash).err() {
             Some(why) => drop(refusals.insert(id, why)),
             None => drop(tunnels.insert(id, tunnel.clone())),
         }
@@ -73,15 +66,11 @@ pub fn select<D: Daemon>(wanted: &BTreeMap<ConnectionId, Wanted>, marker: &Marke
 
 /// A marker for a daemon that has none. The Python agent keeps SAs that no longer match the API.
 pub fn inherit<D: Daemon>(wanted: &BTreeMap<ConnectionId, Wanted>, files: &Files, state: &State) -> Marker {
-    let within = |selectors: &[IpNet], subnets: &[IpNet]| {
-        selectors.iter().all(|selector| subnets.iter().any(|subnet| subnet.contains(selector)))
-    };
     let is_current = |id, tunnel: &Tunnel| {
         let (settings, key) = (&tunnel.settings, encoded(&tunnel.settings.psk));
         state.is_defined(id) && files.secrets.split_whitespace().any(|word| word == key) && state.children_of(id).all(|child| {
             !matches!((&settings.peer, child.peer), (PeerAddress::Address(now), Some(then)) if *now != then)
-                && within(&child.definition.local, settings.subnets.local())
-                && within(&child.definition.remote, settings.subnets.peer())
+                && settings.subnets.enclose(&child.definition.local, &child.definition.remote)
         })
     };
     let mut marker = Marker::fresh();

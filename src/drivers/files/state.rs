@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use crate::model::{ConnectionId, Established};
+use crate::model::{ConnectionId, Established, owner, selectors_cover};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -45,25 +45,12 @@ pub struct Child {
     pub bytes_out: u64,
 }
 
-/// The connection whose id a name starts with.
-pub fn owner(name: &str) -> Option<ConnectionId> {
-    name.get(..36)?.parse().ok()
-}
-
 impl Definition {
     fn pair(&self) -> Option<(IpNet, IpNet)> {
         match (&self.local[..], &self.remote[..]) {
             (&[local], &[remote]) => Some((local, remote)),
             _ => None,
         }
-    }
-
-    /// A narrowed selector counts: asking again would only get the same.
-    fn covers(&self, (local, remote): (IpNet, IpNet)) -> bool {
-        let overlaps = |selectors: &[IpNet], subnet: IpNet| {
-            selectors.iter().any(|selector| selector.contains(&subnet) || subnet.contains(selector))
-        };
-        overlaps(&self.local, local) && overlaps(&self.remote, remote)
     }
 }
 
@@ -92,7 +79,10 @@ impl State {
 
     fn missing_pairs(&self, id: ConnectionId) -> impl Iterator<Item = (&str, (IpNet, IpNet))> {
         let pairs = self.definitions_of(id).filter_map(|each| Some((each.name.as_str(), each.pair()?)));
-        pairs.filter(move |&(_, pair)| !self.children_of(id).any(|child| child.definition.covers(pair)))
+        let covers = |Child { definition, .. }: &Child, pair| {
+            selectors_cover(&definition.local, &definition.remote, pair)
+        };
+        pairs.filter(move |&(_, pair)| !self.children_of(id).any(|child| covers(child, pair)))
     }
 
     /// All subnets at once where a definition allows it, unless the peer has refused that.

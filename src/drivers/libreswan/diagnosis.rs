@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::status::named;
 use crate::{
-    drivers::files::{LogReader, Tunnels, owner, relatives},
-    model::{DaemonEvent, Reason},
+    drivers::files::{LogReader, Tunnels, relatives},
+    model::{DaemonEvent, Reason, owner},
 };
 
 /// Anyone on the Internet can make pluto begin an IKE SA.

@@ -15,10 +15,8 @@ use tokio::time::sleep;
 use super::{diagnosis::Reader, dialect, status};
 use crate::{
     config::{IpsecOptions, PlutoOptions},
-    drivers::files::{
-        BuiltIn, Changes, Child, Daemon, Dialect, Files, Place, Refusals, State, last_words, owner,
-    },
-    model::{ConnectionId, Invalid, Settings, Tunnel},
+    drivers::files::{BuiltIn, Changes, Child, Daemon, Dialect, Files, Place, Refusals, State, last_words},
+    model::{ConnectionId, Invalid, Settings, Tunnel, owner},
     namespace::{self, Launch, find_program},
     storage,
 };

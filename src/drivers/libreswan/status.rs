@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use crate::drivers::files::{Child, Definition, Ike, State, owner};
+use crate::drivers::files::{Child, Definition, Ike, State};
+use crate::model::owner;
 
 /// What the lines about one connection say of its newest SAs.
 #[derive(Clone, Copy, Default)]

@@ -8,20 +8,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Uid,
-};
+use nix::sys::signal::{Signal, kill};
 use tokio::time::{Instant, sleep};
 
 use super::{diagnosis::Reader, dialect, status};
 use crate::{
     config::IpsecOptions,
     drivers::{
-        files::{BuiltIn, Changes, Child, Daemon, Dialect, Files, Place, Refusals, State, digest, owner},
+        files::{BuiltIn, Changes, Child, Daemon, Dialect, Files, Place, Refusals, State, digest},
         strongswan::{algorithms, charon::Installation},
     },
-    model::{ConnectionId, Invalid, Settings, Tunnel},
+    model::{ConnectionId, Invalid, Settings, Tunnel, owner},
     namespace::{self, Launch},
     retry::Backoff,
     storage,
@@ -62,10 +59,6 @@ impl Starter {
             "starter, stroke or the stroke plugin is missing from {} (Debian has them in strongswan-starter)",
             programs.display()
         );
-        ensure!(
-            Uid::current().is_root(),
-            "strongSwan's starter runs only as root, and this agent is not root"
-        );
         Ok(Self { programs: installation.programs, config_area: options.strongswan_config_area.clone() })
     }
 
@@ -74,7 +67,10 @@ impl Starter {
     }
 
     fn starter(&self, place: &Place) -> Launch {
-        place.launch(self.programs.join("starter")).env("STRONGSWAN_CONF", "/etc/strongswan.conf")
+        place
+            .launch(self.programs.join("starter"))
+            .env("STRONGSWAN_CONF", "/etc/strongswan.conf")
+            .expecting_root()
     }
 
     /// Returns the name of the last `conn`. The starter acknowledges nothing, but it loads in order.

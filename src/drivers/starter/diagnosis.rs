@@ -1,32 +1,22 @@
 //! Ties the lines of charon's log file to connections. No I/O.
 
-use std::{collections::BTreeMap, net::IpAddr};
-
 use crate::{
     drivers::{
-        files::{LogReader, Tunnels, owner, relatives},
-        strongswan::diagnosis::{Meaning, meaning},
+        files::{LogReader, Tunnels, relatives},
+        strongswan::{
+            diagnosis::{Meaning, meaning},
+            progress::{self, Followed},
+        },
     },
-    model::{ConnectionId, DaemonEvent, Reason},
+    model::{DaemonEvent, Reason, owner},
 };
 
-/// Anyone on the Internet can make charon begin an IKE SA.
-const MAX_FOLLOWED: usize = 256;
 const CHANGES: [&str; 6] =
     ["CHILD_SA ", "closing ", "deleting IKE_SA", "IKE_SA deleted", "received DELETE", "DPD check timed out"];
 
 #[derive(Default)]
 pub struct Reader {
-    sas: BTreeMap<u64, Progress>,
-}
-
-/// What earlier lines said of one IKE SA.
-#[derive(Default)]
-struct Progress {
-    is_half_open: bool,
-    /// A responder's SA has no name until the peer has authenticated.
-    initiator: Option<IpAddr>,
-    asking_for: Option<ConnectionId>,
+    sas: Followed,
 }
 
 impl LogReader for Reader {
@@ -36,27 +26,8 @@ impl LogReader for Reader {
         if meaning == Meaning::Chatter {
             return Vec::new();
         }
-        if self.sas.len() >= MAX_FOLLOWED && !self.sas.contains_key(&id) {
-            self.sas.pop_first();
-        }
-        let sa = self.sas.entry(id).or_default();
-        match meaning {
-            Meaning::Initiating => sa.is_half_open = true,
-            Meaning::InitiatedBy(address) => sa.initiator = Some(address),
-            Meaning::Established => sa.is_half_open = false,
-            Meaning::AskingForChild(connection) => sa.asking_for = Some(connection),
-            _ => {}
-        }
-        let (failure, only) = match meaning {
-            Meaning::Failed(Reason::DeadPeer) | Meaning::Retransmit(2) if sa.is_half_open => {
-                (Some(Reason::NoResponse), None)
-            }
-            Meaning::Failed(
-                reason @ (Reason::DeadPeer | Reason::AuthenticationFailed | Reason::NoIkeProposal),
-            ) => (Some(reason), None),
-            Meaning::Failed(reason) => (Some(reason), sa.asking_for.take()),
-            _ => (None, None),
-        };
+        let sa = self.sas.sa(id);
+        let failure = sa.note(&meaning);
         let concerned: Vec<_> = match owner(name) {
             Some(id) => relatives(tunnels, id).collect(),
             None => tunnels
@@ -65,14 +36,10 @@ impl LogReader for Reader {
                 .map(|(&id, _)| id)
                 .collect(),
         };
-        let mut events = Vec::new();
-        for id in concerned {
-            events.push(DaemonEvent::Logged(id, text.into()));
-            let failure = failure.filter(|_| only.is_none_or(|only| only == id));
-            events.extend(failure.map(|reason| DaemonEvent::Failed(id, reason)));
-        }
-        let has_changed =
-            failure == Some(Reason::DeadPeer) || CHANGES.iter().any(|start| text.starts_with(start));
+        let mut events: Vec<_> =
+            concerned.into_iter().flat_map(|id| progress::events(id, text, failure)).collect();
+        let has_changed = failure.is_some_and(|failure| failure.reason == Reason::DeadPeer)
+            || CHANGES.iter().any(|start| text.starts_with(start));
         events.extend((has_changed && !name.is_empty()).then_some(DaemonEvent::Changed));
         events
     }
@@ -88,7 +55,10 @@ fn split(line: &str) -> Option<(&str, u64, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::examples::{settings, tunnel};
+    use crate::model::{
+        ConnectionId,
+        examples::{settings, tunnel},
+    };
 
     #[test]
     fn a_failure_reaches_its_own_connection_only() {

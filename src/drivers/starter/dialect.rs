@@ -22,10 +22,11 @@ pub const DIALECT: Dialect = Dialect {
 fn identity(identity: &Identity) -> String {
     let is_plain =
         |text: &str, more: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c));
-    let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     match identity {
-        Identity::Name(name) if !is_plain(name, "._-") => format!("\"fqdn:#{}\"", hex(name)),
-        Identity::Email(address) if !is_plain(address, "._-@") => format!("\"email:#{}\"", hex(address)),
+        Identity::Name(name) if !is_plain(name, "._-") => format!("\"fqdn:#{}\"", hex::encode(name)),
+        Identity::Email(address) if !is_plain(address, "._-@") => {
+            format!("\"email:#{}\"", hex::encode(address))
+        }
         Identity::DistinguishedName(name) => format!("\"{name}\""),
         plain => plain.to_string(),
     }

@@ -3,9 +3,10 @@
 use ipnet::IpNet;
 
 use crate::drivers::{
-    files::{Child, Definition, Ike, State, owner},
+    files::{Child, Definition, Ike, State},
     strongswan::sas::selector,
 };
+use crate::model::owner;
 
 /// `None` if the listing is cut short.
 pub fn parse(listing: &str) -> Option<State> {

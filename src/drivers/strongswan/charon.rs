@@ -80,6 +80,8 @@ impl Installation {
         // The pid file's path is compiled in, so each charon needs a /var/run of its own.
         let launch = Launch::new(self.programs.join("charon")).mount(&run, "/var/run");
         let launch = launch.env("STRONGSWAN_CONF", "/var/run/charon.conf");
+        // Its threads are nearly always idle, and glibc would give each a heap of its own.
+        let launch = launch.env("MALLOC_ARENA_MAX", "1");
         let pid = launch.start_daemon(site.namespace, site.directory, &output).await?;
 
         let deadline = Instant::now() + START_DEADLINE;

@@ -2,8 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::layout::owner;
-use crate::model::{ConnectionId, Reason};
+use crate::model::{ConnectionId, Reason, owner};
 
 #[derive(Debug, PartialEq)]
 pub enum Meaning {
@@ -90,9 +89,7 @@ pub fn meaning(line: &str) -> Meaning {
         ["initiating", "IKE_SA" | "Main" | "Aggressive", ..] => Some(Meaning::Initiating),
         [address, "is", "initiating", ..] => address.parse().ok().map(Meaning::InitiatedBy),
         ["IKE_SA", _, "established", ..] => Some(Meaning::Established),
-        ["establishing", "CHILD_SA", child, ..] => {
-            child.split('{').next().and_then(owner).map(Meaning::AskingForChild)
-        }
+        ["establishing", "CHILD_SA", child, ..] => owner(child).map(Meaning::AskingForChild),
         _ => None,
     };
     found.unwrap_or(Meaning::Other)

@@ -21,7 +21,8 @@ use super::{
 use crate::{
     config::IpsecOptions,
     drivers::site::{Events, Observations, Site},
-    model::{Depth, Invalid, Observed, RouterId, Wanted},
+    model::{Depth, Invalid, Observed, RouterId, Wanted, owner},
+    storage::Record,
 };
 
 pub struct Driver {
@@ -162,7 +163,7 @@ fn update_marker(site: &Site, takeover: Option<&Takeover>, sas: &[IkeSa]) -> Res
 async fn unload_stale(client: &mut Client, layout: &Layout, loaded: &BTreeSet<String>) -> Result<()> {
     let mut wanted: BTreeSet<String> = layout.peers.keys().cloned().collect();
     if !layout.kept.is_empty() {
-        let is_kept = |child: &str| layout::owner(child).is_some_and(|id| layout.kept.contains(&id));
+        let is_kept = |child: &str| owner(child).is_some_and(|id| layout.kept.contains(&id));
         for (name, connection) in
             client.list("list-conns", "list-conn").await?.iter().flat_map(Message::sections)
         {
@@ -218,7 +219,7 @@ async fn without_waiting(client: &mut Client, command: &'static str, request: Me
 fn observe(layout: &Layout, sas: &[IkeSa]) -> Observations {
     let kept = layout.kept.iter().map(|&id| {
         let all = sas.iter().flat_map(|ike| ike.live_children().map(move |child| (ike, child)));
-        let children: Vec<_> = all.filter(|(_, child)| layout::owner(&child.name) == Some(id)).collect();
+        let children: Vec<_> = all.filter(|(_, child)| owner(&child.name) == Some(id)).collect();
         match layout.refused.get(&id) {
             Some(why) => (id, Observed::Refused(why.clone())),
             None => (id, sas::summarise(&children).map_or(Observed::Down, Observed::Up)),

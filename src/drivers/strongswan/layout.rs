@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use sha2::{Digest, Sha256};
 
 use super::algorithms::{self, MAX_PAIRS};
-use crate::model::{ConnectionId, DpdAction, IkeVersion, Invalid, Tunnel, Wanted};
+use crate::model::{ConnectionId, DpdAction, IkeVersion, Invalid, Tunnel, Wanted, owner};
 
 #[derive(Debug, Default)]
 pub struct Layout {
@@ -63,7 +63,9 @@ impl Layout {
             let settings = &member.tunnel.settings;
             let checked = algorithms::check(settings)
                 .and_then(|()| algorithms::check_available(settings, context.algorithms))
-                .and_then(|()| layout.check_key(&member.tunnel));
+                .and_then(|()| {
+                    member.tunnel.check_key_among(layout.members().map(|(_, m)| (m.id, &m.tunnel)))
+                });
             match checked {
                 Ok(()) => layout.peers.entry(name).or_default().push(member),
                 Err(invalid) => layout.refuse(member.id, invalid),
@@ -71,18 +73,6 @@ impl Layout {
         }
         layout.peers.values_mut().for_each(|members| members.sort_by_key(|member| member.id));
         layout
-    }
-
-    /// charon finds a key by the two identities alone.
-    fn check_key(&self, tunnel: &Tunnel) -> Result<(), Invalid> {
-        let clashes =
-            |other: &Tunnel| same_identities(other, tunnel) && other.settings.psk != tunnel.settings.psk;
-        match self.members().find(|(_, other)| clashes(&other.tunnel)) {
-            Some((_, other)) => {
-                Err(Invalid(format!("connection {} has the same two identities and another key", other.id)))
-            }
-            None => Ok(()),
-        }
     }
 
     pub fn refuse(&mut self, id: ConnectionId, why: Invalid) {
@@ -136,15 +126,6 @@ impl Member {
     }
 }
 
-/// The connection that a child's name starts with.
-pub fn owner(child: &str) -> Option<ConnectionId> {
-    child.split('_').next()?.parse().ok()
-}
-
-pub fn same_identities(one: &Tunnel, other: &Tunnel) -> bool {
-    one.local_id() == other.local_id() && one.peer_id() == other.peer_id()
-}
-
 // Running daemons hold these names. A change to what they digest renegotiates every tunnel on upgrade.
 
 fn peer_name(salt: &str, tunnel: &Tunnel) -> String {
@@ -177,8 +158,7 @@ pub fn child_name(salt: &str, id: ConnectionId, tunnel: &Tunnel) -> String {
 }
 
 fn digest(salt: &str, text: &str, key: &[u8]) -> String {
-    let digest = Sha256::digest([salt.as_bytes(), text.as_bytes(), key].join(&0));
-    digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest([salt.as_bytes(), text.as_bytes(), key].join(&0))[..8])
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ pub mod diagnosis;
 mod driver;
 pub(super) mod layout;
 mod marker;
+pub(super) mod progress;
 mod requests;
 pub(super) mod sas;
 mod takeover;

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::{
     algorithms,
-    layout::{Layout, Member, same_identities},
+    layout::{Layout, Member},
     vici::Message,
 };
 use crate::{
@@ -14,10 +14,9 @@ use crate::{
 
 /// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.
 fn identity(identity: &Identity) -> String {
-    let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     match identity {
-        Identity::Name(name) => format!("fqdn:#{}", hex(name)),
-        Identity::Email(address) => format!("email:#{}", hex(address)),
+        Identity::Name(name) => format!("fqdn:#{}", hex::encode(name)),
+        Identity::Email(address) => format!("email:#{}", hex::encode(address)),
         Identity::Address(_) | Identity::DistinguishedName(_) => identity.to_string(),
     }
 }
@@ -44,7 +43,7 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &Ips
 
     // These differ from us only in what a responder cannot tell, so it may pick either for any of the children.
     let cousins: Vec<_> =
-        layout.members().filter(|(peer, m)| *peer != name && same_identities(&m.tunnel, tunnel)).collect();
+        layout.members().filter(|(peer, m)| *peer != name && m.tunnel.has_identities_of(tunnel)).collect();
     let is_lookalike =
         |other: &Tunnel| other.peer == tunnel.peer && other.settings.ike.version == ike.version;
     let borrowed =

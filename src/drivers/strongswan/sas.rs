@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
 use super::{algorithms::Suite, layout::Member, vici::Message};
-use crate::model::{Established, Observed};
+use crate::model::{Established, Observed, selectors_cover};
 
 #[derive(Clone, Debug, Default)]
 pub struct IkeSa {
@@ -120,16 +120,6 @@ impl IkeSa {
     }
 }
 
-impl ChildSa {
-    /// A narrowed selector counts: asking again would only get the same.
-    fn covers(&self, (local, peer): (IpNet, IpNet)) -> bool {
-        let overlaps = |selectors: &[IpNet], subnet: IpNet| {
-            selectors.iter().any(|s| s.contains(&subnet) || subnet.contains(s))
-        };
-        overlaps(&self.local, local) && overlaps(&self.remote, peer)
-    }
-}
-
 pub fn live<'a>(sas: &'a [IkeSa], member: &'a Member) -> impl Iterator<Item = (&'a IkeSa, &'a ChildSa)> {
     sas.iter().flat_map(|ike| {
         ike.live_children().filter(|child| member.owns(&child.name)).map(move |child| (ike, child))
@@ -139,7 +129,10 @@ pub fn live<'a>(sas: &'a [IkeSa], member: &'a Member) -> impl Iterator<Item = (&
 /// The children of single pairs that no live SA makes needless.
 pub fn missing_pairs(sas: &[IkeSa], member: &Member) -> Vec<(String, (IpNet, IpNet))> {
     let children: Vec<_> = live(sas, member).map(|(_, child)| child).collect();
-    member.pair_children().filter(|(_, pair)| !children.iter().any(|child| child.covers(*pair))).collect()
+    member
+        .pair_children()
+        .filter(|(_, pair)| !children.iter().any(|child| selectors_cover(&child.local, &child.remote, *pair)))
+        .collect()
 }
 
 /// Sums up the live children of one connection.

@@ -63,19 +63,14 @@ impl Takeover {
 
     fn is_current(&self, id: ConnectionId, tunnel: &Tunnel, sas: &[IkeSa]) -> bool {
         let settings = &tunnel.settings;
-        let within = |selectors: &[ipnet::IpNet], subnets: &[ipnet::IpNet]| {
-            selectors.iter().all(|selector| subnets.iter().any(|subnet| subnet.contains(selector)))
-        };
         let has_moved =
             |ike: &IkeSa| settings.peer.to_string().parse().is_ok_and(|address| ike.peer != Some(address));
         let has_key = self.secrets.contains(&format!("0s{}", STANDARD.encode(settings.psk.expose())));
         has_key
             && sas.iter().all(|ike| {
-                ike.live_children().filter(|child| child.name.parse() == Ok(id)).all(|child| {
-                    !has_moved(ike)
-                        && within(&child.local, settings.subnets.local())
-                        && within(&child.remote, settings.subnets.peer())
-                })
+                ike.live_children()
+                    .filter(|child| child.name.parse() == Ok(id))
+                    .all(|child| !has_moved(ike) && settings.subnets.enclose(&child.local, &child.remote))
             })
     }
 

@@ -1,29 +1,31 @@
 //! Follows one charon between passes: its SAs, its log, and whether it still answers.
 
-use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, path::Path, sync::Arc, time::Duration};
-
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
 };
+
+use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     diagnosis::{Meaning, meaning},
     layout::{Layout, Member},
+    progress::{self, Followed},
     vici::{Client, Error, Message, Packet},
 };
 use crate::{
     drivers::site::Events,
-    model::{ConnectionId, DaemonEvent, DpdAction, Reason, RouterId},
+    model::{DaemonEvent, DpdAction, RouterId},
     retry::next_beat,
 };
 
 const PING_DEADLINE: Duration = Duration::from_secs(3);
 /// How long a request may go unanswered without DPD: strongSwan's own default.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(165);
-/// Anyone on the Internet can make charon begin an IKE SA.
-const MAX_FOLLOWED: usize = 256;
 
 pub struct Watcher {
     layout: watch::Sender<Arc<Layout>>,
@@ -42,7 +44,7 @@ impl Watcher {
             client.subscribe(event).await?;
         }
         let (sender, layout) = watch::channel(layout);
-        let mut follower = Follower { client, router, layout, events, sas: BTreeMap::new() };
+        let mut follower = Follower { client, router, layout, events, sas: Followed::default() };
         let task = tokio::spawn(async move {
             let Err(error) = follower.follow().await;
             tracing::warn!(%router, "lost the IPsec daemon: {error}");
@@ -66,17 +68,7 @@ struct Follower {
     router: RouterId,
     layout: watch::Receiver<Arc<Layout>>,
     events: Events,
-    sas: BTreeMap<u64, Progress>,
-}
-
-/// What earlier lines said of one IKE SA.
-#[derive(Default)]
-struct Progress {
-    is_half_open: bool,
-    /// A responder's SA has no name until the peer has authenticated.
-    initiator: Option<IpAddr>,
-    asking_for: Option<ConnectionId>,
-    unanswered_since: Option<Instant>,
+    sas: Followed,
 }
 
 impl Follower {
@@ -95,7 +87,7 @@ impl Follower {
                 }
             }
             self.client.send("version", &Message::default()).await?;
-            let packet = timeout_at(Instant::now() + PING_DEADLINE, self.client.receive()).await;
+            let packet = timeout(PING_DEADLINE, self.client.receive()).await;
             self.handle(packet.map_err(|_| Error::Silent)??).await?;
         }
     }
@@ -117,41 +109,19 @@ impl Follower {
         if meaning == Meaning::Chatter {
             return Ok(());
         }
-        if self.sas.len() >= MAX_FOLLOWED && !self.sas.contains_key(&id) {
-            self.sas.pop_first();
-        }
-        let sa = self.sas.entry(id).or_default();
-        match meaning {
-            Meaning::Initiating => sa.is_half_open = true,
-            Meaning::InitiatedBy(address) => sa.initiator = Some(address),
-            Meaning::Established => sa.is_half_open = false,
-            Meaning::AskingForChild(connection) => sa.asking_for = Some(connection),
-            Meaning::Retransmit(1) => sa.unanswered_since = Some(Instant::now()),
-            _ => {}
-        }
+        let sa = self.sas.sa(id);
+        let failure = sa.note(&meaning);
+        sa.unanswered_since.take_if(|_| meaning == Meaning::Retransmit(1));
 
         let layout = self.layout.borrow().clone();
         let members = members_of(&layout, &entry.text("ikesa-name"), sa.initiator);
         let has_timed_out = matches!(meaning, Meaning::Retransmit(_))
             && sa.unanswered_since.get_or_insert_with(Instant::now).elapsed() >= patience(&members);
-        let silence = if sa.is_half_open { Reason::NoResponse } else { Reason::DeadPeer };
-        let (failure, only) = match meaning {
-            Meaning::Failed(Reason::DeadPeer) => (Some(silence), None),
-            Meaning::Failed(reason @ (Reason::AuthenticationFailed | Reason::NoIkeProposal)) => {
-                (Some(reason), None)
-            }
-            Meaning::Failed(reason) => (Some(reason), sa.asking_for.take()),
-            Meaning::Retransmit(count) if has_timed_out || (count == 2 && sa.is_half_open) => {
-                (Some(silence), None)
-            }
-            _ => (None, None),
-        };
-        for member in &members {
-            self.tell(DaemonEvent::Logged(member.id, line.to_string()));
-            if let Some(reason) = failure.filter(|_| only.is_none_or(|only| only == member.id)) {
-                self.tell(DaemonEvent::Failed(member.id, reason));
-            }
-        }
+        let failure = failure.or(has_timed_out.then(|| sa.silence()));
+        members
+            .iter()
+            .flat_map(|member| progress::events(member.id, &line, failure))
+            .for_each(|event| self.tell(event));
         if has_timed_out {
             let request = Message::default().with("ike-id", id).with("force", "yes").with("timeout", -1);
             self.client.send("terminate", &request).await?;
