@@ -1,6 +1,7 @@
 //! The main loop. If any of the tasks that it starts ends, so does the process.
 
 use std::{
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -19,7 +20,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{effects::Performer, host, questions::Desk};
+use super::{effects::Performer, host, memory, questions::Desk};
 use crate::{
     agent::{self, Agent, Event},
     config::{Arguments, Config},
@@ -50,6 +51,7 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
     host::check_capabilities()?;
     let _lock = host::lock(&config.ipsec.config_base_dir)?;
     host::raise_open_file_limit();
+    memory::use_one_arena();
     info!(version = env!("CARGO_PKG_VERSION"), host = config.host, "starting");
 
     let mut tasks = JoinSet::new();
@@ -64,13 +66,16 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
         poll_interval: config.ipsec.status_check_interval,
     };
     let (mut agent, mut desk) = (Agent::new(options, Instant::now()), Desk::default());
-    let mut watchdog = Watchdog::new();
+    let (mut watchdog, mut has_fetched) = (Watchdog::new(), false);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     'running: loop {
         let now = Instant::now();
         agent.advance(now).into_iter().for_each(|effect| performer.perform(effect));
         desk.serve_viewers(&agent, now);
+        if performer.passes.is_empty() && performer.calls.is_empty() && mem::take(&mut has_fetched) {
+            memory::return_free_pages();
+        }
         let deadline = [agent.deadline(now), desk.deadline(), watchdog.feed(now)].into_iter().flatten().min();
 
         let mut batch = tokio::select! {
@@ -95,7 +100,10 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
                 Input::Event(event) => {
                     match event {
                         Event::Switch(SwitchEvent::Connected { .. }) => performer.search(),
-                        Event::Fetched(_) => desk.logs.retain(&agent.connections()),
+                        Event::Fetched(_) => {
+                            desk.logs.retain(&agent.connections());
+                            has_fetched = true;
+                        }
                         _ => {}
                     }
                     agent.handle(event, now);

@@ -3,6 +3,7 @@
 mod daemon;
 mod effects;
 pub mod host;
+mod memory;
 mod questions;
 
 pub use daemon::run;
