@@ -29,12 +29,21 @@ impl Agent {
             for (&connection, tracker) in &mut hosted.trackers {
                 effects.extend(tracker.start_lookup(now).map(|name| Effect::Resolve(id, connection, name)));
             }
-            if hosted.next_look(&self.links, self.poll_interval, now).is_some_and(|at| at <= now)
-                && !self.passes.is_running(id)
-            {
+            let is_free = !self.passes.is_running(id);
+            if is_free && is_due(hosted.next_poll(self.poll_interval), now) {
                 self.passes.request(id, Depth::Tunnels);
             }
+            if !hosted.is_negotiating() {
+                self.admission.leave(id);
+            }
+            self.admission.ask(id, hosted.demand(&self.links, now).filter(|_| is_free), now);
             hosted.sleep(&self.links, self.poll_interval, now);
+        }
+        while let Some(id) = self.admission.admit(now) {
+            if let Some(hosted) = self.hosted.get_mut(&id) {
+                hosted.is_admitted = true;
+                self.passes.request(id, Depth::Tunnels);
+            }
         }
 
         self.has_started = self.has_started
@@ -47,7 +56,12 @@ impl Agent {
             });
         }
         self.reporter.retry_at.take_if(|at| *at <= now);
-        if self.links.can_call && !self.fetcher.is_suspect() {
+        // A tunnel that waits for the server matters more than a status, and fewer reports cost it less.
+        let is_server_busy = self.fetching_transit.len() == MAX_TRANSIT_CALLS;
+        if self.links.can_call
+            && !self.fetcher.is_suspect()
+            && !(is_server_busy && self.reporter.may_wait(now))
+        {
             effects.extend(
                 self.reporter
                     .start(self.hosted.values_mut().filter(|hosted| !hosted.is_doubted))
@@ -57,9 +71,10 @@ impl Agent {
         effects
     }
 
-    /// Routers that have no ports yet go first, and those whose call has failed last.
+    /// Routers that have no ports yet go first, and those whose call has failed last. Each answer costs a pass,
+    /// so none is asked for while passes queue up, as when a restart has many daemons to adopt.
     fn fetch_transit(&mut self, effects: &mut Vec<Effect>, now: Instant) {
-        if !self.links.can_call || self.fetcher.last_answer.is_none() {
+        if !self.links.can_call || self.fetcher.last_answer.is_none() || self.passes.is_backlogged() {
             return;
         }
         let mut due: Vec<_> = self
@@ -83,7 +98,9 @@ impl Agent {
             self.fetcher.deadline(&self.links),
             self.fetcher.announcer.due,
             self.passes.deadline(),
+            self.admission.deadline(),
             self.reporter.retry_at,
+            self.reporter.waits_until,
         ];
         routers.chain(own).flatten().filter(|&at| at > now).min()
     }

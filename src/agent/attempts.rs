@@ -19,7 +19,7 @@ pub struct Attempts {
     pub failure: Option<Reason>,
     /// While an attempt has no verdict: when to try again should it fail.
     retry_at: Option<Instant>,
-    has_tried: bool,
+    pub has_tried: bool,
     has_dropped: bool,
     backoff: Backoff,
 }
@@ -41,6 +41,10 @@ impl Attempts {
         (self.due, self.retry_at) = (now + delay.max(PATIENCE), Some(now + delay));
         let again = std::mem::replace(&mut self.has_tried, true);
         Order::Initiate { again, split: self.failure == Some(Reason::SelectorsRefused) }
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     pub fn failed(&mut self, reason: Reason) {

@@ -2,11 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::{
+    admission::Demand,
     links::Links,
     tracker::{Surroundings, Tracker},
 };
@@ -18,9 +20,10 @@ use crate::{
     retry::Backoff,
 };
 
-/// A packet sent before OVN has bound the port is lost. After this long we try anyway, as OVN before
-/// 21.06 never says.
-const BINDING_PATIENCE: Duration = Duration::from_secs(5);
+/// A packet sent before OVN has bound the port is lost. After this long we try anyway.
+const BINDING_PATIENCE: Duration = Duration::from_secs(30);
+/// The same while OVN has told of no binding at all.
+const BLIND_PATIENCE: Duration = Duration::from_secs(5);
 /// A daemon that lasts this long is replaced without delay the next time.
 const STABLE_DAEMON: Duration = Duration::from_secs(10);
 
@@ -39,6 +42,8 @@ pub struct Hosted {
     pub wake: Option<Instant>,
     /// Some status may differ from what the server has acknowledged.
     pub may_have_news: bool,
+    /// Its next pass may begin the attempts that are due.
+    pub is_admitted: bool,
     first_pass: Progress,
     /// What the running pass was given.
     given: Option<(Depth, BTreeMap<ConnectionId, Wanted>)>,
@@ -111,6 +116,7 @@ impl Hosted {
             failure: None,
             wake: Some(now),
             may_have_news: true,
+            is_admitted: false,
             first_pass: Progress::Waiting,
             given: None,
             answering_since: None,
@@ -165,26 +171,47 @@ impl Hosted {
     /// From when an attempt makes sense.
     fn reachable_from(&self, links: &Links, now: Instant) -> Option<Instant> {
         match &self.transit.details {
-            Some(transit) if !links.is_bound(transit.external.id) => {
-                Some(self.answering_since? + BINDING_PATIENCE)
-            }
+            Some(transit) if !links.is_bound(transit.external.id) => Some(
+                self.answering_since?
+                    + if links.ovn_tells_of_binding { BINDING_PATIENCE } else { BLIND_PATIENCE },
+            ),
             _ => Some(now),
         }
     }
 
-    /// When to look at the tunnels: for the next attempt, or for the poll that backs up the daemon's events.
-    pub fn next_look(&self, links: &Links, poll: Duration, now: Instant) -> Option<Instant> {
+    fn next_attempt(&self, links: &Links, now: Instant) -> Option<Instant> {
         self.answering_since?;
-        let attempt = self.trackers.values().filter_map(Tracker::next_attempt).min();
-        let attempt = attempt.zip(self.reachable_from(links, now)).map(|(due, reachable)| due.max(reachable));
-        attempt.into_iter().chain([self.last_look + poll]).min()
+        Some(
+            self.trackers
+                .values()
+                .filter_map(Tracker::next_attempt)
+                .min()?
+                .max(self.reachable_from(links, now)?),
+        )
+    }
+
+    /// The attempts that are due, and wait only for their turn.
+    pub fn demand(&self, links: &Links, now: Instant) -> Option<Demand> {
+        self.next_attempt(links, now).filter(|&at| at <= now && !self.is_admitted)?;
+        let due =
+            || self.trackers.values().filter(|tracker| tracker.next_attempt().is_some_and(|at| at <= now));
+        Some(Demand { count: due().count(), is_repeated: due().all(|tracker| tracker.attempts.has_tried) })
+    }
+
+    pub fn is_negotiating(&self) -> bool {
+        self.is_admitted || self.trackers.values().any(|tracker| tracker.attempts.awaits_answer())
+    }
+
+    /// The poll backs up the daemon's events.
+    pub fn next_poll(&self, interval: Duration) -> Option<Instant> {
+        self.answering_since.map(|_| self.last_look + interval)
     }
 
     /// Whatever is already overdue waits for a pass, whose end wakes the router.
     pub fn sleep(&mut self, links: &Links, poll: Duration, now: Instant) {
         let connections = self.trackers.values().map(|tracker| tracker.deadline(now));
-        self.wake =
-            connections.chain([self.next_look(links, poll, now)]).flatten().filter(|&at| at > now).min();
+        let own = [self.next_attempt(links, now), self.next_poll(poll)];
+        self.wake = connections.chain(own).flatten().filter(|&at| at > now).min();
     }
 
     pub fn job(
@@ -195,7 +222,8 @@ impl Hosted {
         is_confirmed: bool,
         now: Instant,
     ) -> Job {
-        let may_initiate = self.reachable_from(links, now).is_some_and(|from| from <= now);
+        let may_initiate = mem::take(&mut self.is_admitted)
+            && self.reachable_from(links, now).is_some_and(|from| from <= now);
         let wanted: BTreeMap<_, _> =
             self.trackers.iter().filter_map(|(&id, tracker)| Some((id, tracker.wanted()?))).collect();
         let orders = self

@@ -54,6 +54,8 @@ pub struct Links {
     pub encap_ip: Option<IpAddr>,
     /// Whether OVN has bound each plugged port.
     pub ports: BTreeMap<PortId, bool>,
+    /// OVN before 21.06 does not.
+    pub ovn_tells_of_binding: bool,
 }
 
 impl Links {
@@ -70,6 +72,7 @@ impl Links {
             heartbeat_lag: 0,
             encap_ip: None,
             ports: BTreeMap::new(),
+            ovn_tells_of_binding: false,
         }
     }
 

@@ -3,6 +3,7 @@
 //! The runtime passes events to `Agent::handle`, performs the effects of `Agent::advance`, and sleeps until
 //! the next event or `Agent::deadline`.
 
+mod admission;
 mod advance;
 mod announce;
 mod attempts;

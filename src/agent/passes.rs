@@ -56,6 +56,12 @@ impl Passes {
         self.0.values().any(|entry| [entry.wanted, entry.running].contains(&Some(Depth::Tunnels)))
     }
 
+    /// Whether sound routers are queueing for full passes.
+    pub fn is_backlogged(&self) -> bool {
+        let is_queued = |entry: &&Entry| entry.wanted == Some(Depth::Full) && entry.failures == 0;
+        self.0.values().filter(is_queued).nth(MAX_RUNNING).is_some()
+    }
+
     pub fn has(&self, router: RouterId) -> bool {
         self.0.contains_key(&router)
     }

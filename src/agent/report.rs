@@ -18,19 +18,22 @@ use crate::{
 
 /// The server updates row by row in one transaction.
 const MAX_SERVICES: usize = 100;
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Reporter {
     acknowledged: HashMap<Uuid, Status>,
     in_flight: Option<Vec<(Uuid, Status)>>,
     pub retry_at: Option<Instant>,
+    /// Set while reports give way to other calls.
+    pub waits_until: Option<Instant>,
     backoff: Backoff,
 }
 
 impl Reporter {
     pub fn new() -> Self {
         let backoff = Backoff::exact(Duration::from_millis(500), Duration::from_secs(15));
-        Self { acknowledged: HashMap::new(), in_flight: None, retry_at: None, backoff }
+        Self { acknowledged: HashMap::new(), in_flight: None, retry_at: None, waits_until: None, backoff }
     }
 
     /// Forgets what the server no longer holds: another chassis may have overwritten it.
@@ -38,7 +41,13 @@ impl Reporter {
         self.acknowledged.retain(|id, status| recorded.get(id) == Some(status));
     }
 
+    /// Calls that hang must not hold reports up for long.
+    pub fn may_wait(&mut self, now: Instant) -> bool {
+        now < *self.waits_until.get_or_insert(now + LONGEST_WAIT)
+    }
+
     pub fn start<'a>(&mut self, routers: impl Iterator<Item = &'a mut Hosted>) -> Option<Vec<ServiceReport>> {
+        self.waits_until = None;
         if self.in_flight.is_some() || self.retry_at.is_some() {
             return None;
         }

@@ -8,6 +8,7 @@ use std::{
 use tracing::{info, warn};
 
 use super::{
+    admission::Admission,
     doubt::Absence,
     events::{Event, Trace},
     fetch::Fetcher,
@@ -39,6 +40,7 @@ pub struct Agent {
     pub(super) fetcher: Fetcher,
     pub(super) reporter: Reporter,
     pub(super) passes: Passes,
+    pub(super) admission: Admission,
     pub(super) hosted: BTreeMap<RouterId, Hosted>,
     /// Found on this host, and neither listed by the server nor known to be gone. They are not touched.
     pub(super) leftovers: BTreeMap<RouterId, Trace>,
@@ -57,6 +59,7 @@ impl Agent {
             fetcher: Fetcher::new(options.resync_interval),
             reporter: Reporter::new(),
             passes: Passes::default(),
+            admission: Admission::default(),
             hosted: BTreeMap::new(),
             leftovers: BTreeMap::new(),
             is_certain: false,
@@ -178,6 +181,7 @@ impl Agent {
         if self.hosted.remove(&router).is_some() | self.leftovers.remove(&router).is_some() {
             info!(%router, "the router is no longer on this chassis");
             self.passes.request(router, Depth::Full);
+            self.admission.leave(router);
         }
     }
 
@@ -262,6 +266,7 @@ impl Agent {
 
     /// A port is never a reason to stop: ovn-controller already fences a chassis that has lost it.
     fn on_port(&mut self, port: PortId, bound: Option<bool>, now: Instant) {
+        self.links.ovn_tells_of_binding |= bound == Some(true);
         let before = match bound {
             Some(bound) => self.links.ports.insert(port, bound),
             None => self.links.ports.remove(&port),

@@ -49,7 +49,7 @@ pub struct Tracker {
     seen: Option<Observed>,
     /// When it last came up or went down.
     seen_since: Instant,
-    attempts: Attempts,
+    pub attempts: Attempts,
     /// Until then, an SA that is still listed does not disprove the last failure.
     failure_stands: Instant,
     must_close: bool,

@@ -2,13 +2,14 @@
 
 import collections
 import os
+import shutil
 import signal
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from lab import Agent, Outage, Site, Tenant, Tunnel, established, soon
+from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, established, soon
 
 
 def pytest_runtestloop(session):
@@ -74,6 +75,14 @@ def agent(_agent, request):
         _agent.start()
     yield _agent.wait_alive()
     assert not _agent.process or _agent.running(), f"the agent ended by itself: {_agent.process.returncode}"
+
+
+@pytest.fixture
+def binary(_agent):
+    """A copy that any user can reach."""
+    copy = LAB / "neutron-ovn-vpn-agent"
+    copy.unlink(missing_ok=True)
+    return shutil.copy(_agent.command, copy)
 
 
 @pytest.fixture

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::world::{SECOND, World};
+use super::world::{Lane, SECOND, World};
 use crate::{
-    agent::Event,
+    agent::{
+        Event,
+        admission::{TURN, WINDOW},
+    },
     model::{examples::*, *},
 };
 
@@ -120,5 +123,51 @@ fn an_unbound_port_stops_nothing_but_explains_a_failure() {
     world.failing_peers.clear();
     world.bind_ports(router_id(1), true);
     world.run(Duration::ZERO);
+    assert_eq!(world.status(1), Some(Status::Active));
+}
+
+#[test]
+fn negotiations_take_turns_and_dead_peers_keep_no_new_connection_waiting() {
+    let dead = Vec::from_iter(1..=200);
+    let mut world = World::starting(&dead);
+    world.failing_peers.extend(dead.iter().map(|&n| (connection_id(n), Reason::NoResponse)));
+    world.run(TURN / 2);
+    assert_eq!(world.attempts.len(), WINDOW);
+    world.run(3 * TURN);
+    assert_eq!(world.attempts.len(), dead.len());
+
+    world.run(7 * SECOND);
+    assert_eq!(world.attempts.len(), dead.len() + WINDOW / 2);
+    world.edit(201, |_| {});
+    world.run(Duration::ZERO);
+    assert_eq!(world.up(), [201]);
+
+    world.failing_peers.clear();
+    world.run(30 * SECOND);
+    assert_eq!(world.up().len(), 201);
+}
+
+#[test]
+fn peers_that_answer_make_room_at_once() {
+    let all = Vec::from_iter(1..=200);
+    let mut world = World::starting(&all);
+    world.run(Duration::ZERO);
+    assert_eq!(world.up(), all);
+}
+
+#[test]
+fn a_report_gives_way_to_calls_for_ports_but_not_for_long() {
+    let mut world = World::starting(&Vec::from_iter(1..=20));
+    let all_but_transit = |world: &mut World| {
+        while let Some(index) = world.position(|lane| !matches!(lane, Some(Lane::Transit(_)))) {
+            world.step(index);
+        }
+    };
+    all_but_transit(&mut world);
+    (0..2).for_each(|_| world.step_lane(Lane::Transit(router_id(1))));
+    all_but_transit(&mut world);
+    assert_eq!((world.up(), world.status(1)), (vec![1], None));
+    world.wait(5 * SECOND);
+    all_but_transit(&mut world);
     assert_eq!(world.status(1), Some(Status::Active));
 }

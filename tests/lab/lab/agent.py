@@ -14,6 +14,14 @@ from .neutron import api
 from .waiting import soon, until
 
 IPSEC_DAEMONS = {"charon", "starter", "pluto"}
+CAPABILITIES = ("net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override")
+UID = 42424
+
+
+def unprivileged(command, capabilities=CAPABILITIES):
+    only = ",".join(["-all", *(f"+{name}" for name in capabilities)])
+    user = f"--reuid {UID} --regid {UID} --clear-groups"
+    return f"setpriv {user} --inh-caps={only} --ambient-caps={only} --bounding-set={only} {command}"
 
 
 def kill(pids, how=signal.SIGKILL):

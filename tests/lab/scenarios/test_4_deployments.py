@@ -10,28 +10,12 @@ import pytest
 import vici
 
 from lab import LAB, Agent, Tunnel, established, kill, lossless, sh, soon, spis, sql, throughout
-
-CAPABILITIES = ["net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override"]
-UID = 42424
-
-
-@pytest.fixture
-def binary(_agent):
-    """A copy that any user can reach."""
-    copy = LAB / "neutron-ovn-vpn-agent"
-    copy.unlink(missing_ok=True)
-    return shutil.copy(_agent.command, copy)
-
-
-def unprivileged(binary, capabilities):
-    only = ",".join(["-all", *(f"+{name}" for name in capabilities)])
-    user = f"--reuid {UID} --regid {UID} --clear-groups"
-    return f"setpriv {user} --inh-caps={only} --ambient-caps={only} --bounding-set={only} {binary}"
+from lab.agent import CAPABILITIES, UID, unprivileged
 
 
 def test_it_works_without_root(binary, reconfigure, agent, tenant, vm):
     agent.wipe()
-    reconfigure(command=unprivileged(binary, CAPABILITIES))
+    reconfigure(command=unprivileged(binary))
     tunnel = established(Tunnel(tenant), vm)
     daemons = agent.daemon_pids(tenant.namespace)
     for pid in {agent.process.pid, *daemons}:

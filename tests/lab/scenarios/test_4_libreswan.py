@@ -2,7 +2,6 @@
 
 import base64
 import re
-import shutil
 import signal
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import jinja2
 import pytest
 
 from lab import LAB, Tunnel, blocked, established, kill, lossless, sh, soon, spis, throughout
+from lab.agent import UID, unprivileged
 
 HERE = Path(__file__).parents[1]
 WRAPPERS = {4: HERE / "libreswan", 5: HERE / "debian13"}
@@ -18,17 +18,15 @@ both_versions = pytest.mark.parametrize("version", WRAPPERS)
 
 
 @pytest.fixture
-def libreswan(reconfigure, agent):
+def libreswan(binary, reconfigure, agent):
     """Restarts the agent with one version of Libreswan. Every file's `vpn_device_driver` counts, so it edits one."""
-    path, binary = LAB / agent.host / "agent.conf", LAB / "neutron-ovn-vpn-agent"
+    path = LAB / agent.host / "agent.conf"
     usual = path.read_text()
-    binary.unlink(missing_ok=True)
-    shutil.copy(agent.command, binary)
 
-    def use(version, config="", prefix=""):
+    def use(version, config="", is_root=True):
         agent.wipe()
         path.write_text(usual.replace("OvnStrongSwanDriver", "OvnLibreSwanDriver"))
-        reconfigure(config, f"{WRAPPERS[version]} {prefix} {binary}")
+        reconfigure(config, f"{WRAPPERS[version]} {binary if is_root else unprivileged(binary)}")
 
     yield use
     path.write_text(usual)
@@ -75,16 +73,14 @@ def test_each_reason(libreswan, version, ike, agent, tenant, site):
 @pytest.mark.slow
 @both_versions
 def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, tenant):
-    only = "-all,+net_admin,+sys_admin,+net_bind_service,+net_raw,+dac_override"
-    user = "--reuid 42424 --regid 42424 --clear-groups"
-    libreswan(version, prefix=f"setpriv {user} --inh-caps={only} --ambient-caps={only} --bounding-set={only}")
+    libreswan(version, is_root=False)
     # The ESP proposal is refused after both identities and the key have been accepted.
     tunnel = Tunnel(tenant, esp_proposal="aes256-sha512", psk='a "key" #1 ü', site_id="R&D #1")
     says(agent, tunnel, "authentication-failed")
     tunnel.smuggle(peer_id="R&D #1")
     says(agent, tunnel, "no-esp-proposal")
     secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
-    assert (secrets.stat().st_mode & 0o777, secrets.stat().st_uid) == (0o600, 42424)
+    assert (secrets.stat().st_mode & 0o777, secrets.stat().st_uid) == (0o600, UID)
 
     def pids():
         return agent.daemon_pids(tenant.namespace)

@@ -8,6 +8,7 @@ import jinja2
 import pytest
 
 from lab import LAB, Agent, Tunnel, blocked, established, kill, lossless, soon, spis, throughout, until
+from lab.agent import CAPABILITIES, UID, unprivileged
 
 STOCK = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
 OPTIONS = {
@@ -25,13 +26,13 @@ def templates():
 
 
 @pytest.fixture
-def without_vici(reconfigure, agent):
-    """Hides the plugin from the agent and its daemons, as on a host without strongswan-swanctl."""
+def without_vici(binary, reconfigure, agent):
+    """Hides the plugin from an agent that is not root and from its daemons, as in Kolla's image."""
     plugins, wrapper = LAB / "plugins", LAB / "without-vici"
     shutil.copytree("/usr/lib/ipsec/plugins", plugins, ignore=shutil.ignore_patterns("*vici*"), dirs_exist_ok=True)
     wrapper.write_text(f'mount --make-private /; mount --bind {plugins} /usr/lib/ipsec/plugins; exec "$@"')
     agent.wipe()
-    reconfigure(command=f"unshare --mount --propagation unchanged sh -e {wrapper} {agent.command}")
+    reconfigure(command=f"unshare --mount --propagation unchanged sh -e {wrapper} {unprivileged(binary)}")
 
 
 def test_an_operators_template_is_used_and_a_broken_one_harms_nothing(templates, reconfigure, agent, tenant, vm):
@@ -57,6 +58,24 @@ def test_an_operators_template_is_used_and_a_broken_one_harms_nothing(templates,
         template.unlink()
         second.edit(admin_state_up=False)
         soon(lambda: not second.children(), "a connection can be disabled without a template")
+
+
+def test_templates_work_without_root(templates, binary, reconfigure, agent, tenant, vm):
+    agent.wipe()
+    reconfigure(templates, unprivileged(binary))
+    tunnel = established(Tunnel(tenant), vm)
+    daemons = agent.daemon_pids(tenant.namespace)
+    assert len(daemons) == 2
+    for pid in daemons:
+        status = Path(f"/proc/{pid}/status").read_text()
+        assert f"Uid:\t{UID}\t{UID}\t{UID}" in status
+        # At most CAP_NET_BIND_SERVICE, CAP_NET_ADMIN and CAP_NET_RAW.
+        assert int(status.split("CapPrm:")[1].split()[0], 16) & ~0x3400 == 0
+    with lossless(tunnel, vm):
+        agent.stop()
+        agent.start().wait_ready()
+        established(Tunnel(tenant), vm)
+    assert agent.daemon_pids(tenant.namespace) == daemons
 
 
 @pytest.mark.slow
@@ -90,8 +109,10 @@ def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tena
 
 
 @pytest.mark.slow
-def test_the_python_agents_starter_is_adopted(templates, reconfigure, agent, tenant, vm):
-    reconfigure(templates)
+@pytest.mark.parametrize("is_root", [True, False], ids=["root", "neutron"])
+def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconfigure, agent, tenant, vm):
+    agent.wipe()
+    reconfigure(templates, binary if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))
     agent.stop()
     tunnel = Tunnel(tenant)
     python = Agent(command=Agent.PYTHON, config=templates).start()
