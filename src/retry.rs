@@ -3,16 +3,20 @@
 use std::{sync::LazyLock, time::Duration};
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 /// How often watchers check what raises no event.
 pub const BEAT: Duration = Duration::from_secs(15);
 
 /// Waits for the next multiple of `BEAT`, so that hundreds of watchers cost the process one wake-up.
 pub async fn next_beat() {
+    next_multiple(BEAT).await;
+}
+
+pub async fn next_multiple(period: Duration) {
     static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let passed = FIRST.elapsed().as_secs() / BEAT.as_secs();
-    sleep_until(*FIRST + Duration::from_secs((passed + 1) * BEAT.as_secs())).await;
+    let into_period = FIRST.elapsed().as_nanos() % period.as_nanos();
+    sleep(period - Duration::from_nanos_u128(into_period)).await;
 }
 
 /// Doubles from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents

@@ -13,7 +13,9 @@ use crate::model::RouterId;
 /// Repeated attempts may take half, so that dead peers never keep a new connection waiting.
 pub const WINDOW: usize = 64;
 /// A peer that has not answered by then no longer counts.
-pub const TURN: Duration = Duration::from_secs(1);
+pub const TURN: Duration = Duration::from_secs(2);
+/// Short enough for nearly a thousand dead peers to be tried every 30 s.
+const REPEATED_TURN: Duration = Duration::from_secs(1);
 
 /// The attempts that are due on one router.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +53,8 @@ impl Admission {
             return None;
         }
         self.waiting.remove(&router);
-        self.negotiating.insert(router, (demand.count, now + TURN));
+        self.negotiating
+            .insert(router, (demand.count, now + if demand.is_repeated { REPEATED_TURN } else { TURN }));
         Some(router)
     }
 

@@ -22,7 +22,13 @@ impl Agent {
         if self.fetcher.announcer.start(now) {
             effects.push(Effect::Announce);
         }
-        self.fetch_transit(&mut effects, now);
+        // All routers together, which costs far less than a wake-up for each.
+        if now >= self.next_poll {
+            self.next_poll = now + self.poll_interval;
+            for (&id, _) in self.hosted.iter().filter(|(_, hosted)| hosted.is_answering()) {
+                self.passes.request(id, Depth::Tunnels);
+            }
+        }
         for (&id, hosted) in self.hosted.iter_mut().filter(|(_, hosted)| is_due(hosted.wake, now)) {
             hosted.may_have_news = true;
             hosted.judge(id, &self.links, self.passes.failures(id), now);
@@ -30,14 +36,11 @@ impl Agent {
                 effects.extend(tracker.start_lookup(now).map(|name| Effect::Resolve(id, connection, name)));
             }
             let is_free = !self.passes.is_running(id);
-            if is_free && is_due(hosted.next_poll(self.poll_interval), now) {
-                self.passes.request(id, Depth::Tunnels);
-            }
             if !hosted.is_negotiating() {
                 self.admission.leave(id);
             }
             self.admission.ask(id, hosted.demand(&self.links, now).filter(|_| is_free), now);
-            hosted.sleep(&self.links, self.poll_interval, now);
+            hosted.sleep(&self.links, now);
         }
         while let Some(id) = self.admission.admit(now) {
             if let Some(hosted) = self.hosted.get_mut(&id) {
@@ -55,9 +58,15 @@ impl Agent {
                 None => Effect::TearDown(id),
             });
         }
+        self.fetch_transit(&mut effects, now);
         self.reporter.retry_at.take_if(|at| *at <= now);
         // A tunnel that waits for the server matters more than a status, and fewer reports cost it less.
-        let is_server_busy = self.fetching_transit.len() == MAX_TRANSIT_CALLS;
+        let is_server_busy = self.fetching_transit.len() == MAX_TRANSIT_CALLS
+            && self
+                .fetching_transit
+                .iter()
+                .filter_map(|id| self.hosted.get(id))
+                .any(|hosted| !hosted.is_answering());
         if self.links.can_call
             && !self.fetcher.is_suspect()
             && !(is_server_busy && self.reporter.may_wait(now))
@@ -99,6 +108,7 @@ impl Agent {
             self.fetcher.announcer.due,
             self.passes.deadline(),
             self.admission.deadline(),
+            Some(self.next_poll),
             self.reporter.retry_at,
             self.reporter.waits_until,
         ];

@@ -202,16 +202,14 @@ impl Hosted {
         self.is_admitted || self.trackers.values().any(|tracker| tracker.attempts.awaits_answer())
     }
 
-    /// The poll backs up the daemon's events.
-    pub fn next_poll(&self, interval: Duration) -> Option<Instant> {
-        self.answering_since.map(|_| self.last_look + interval)
+    pub fn is_answering(&self) -> bool {
+        self.answering_since.is_some()
     }
 
     /// Whatever is already overdue waits for a pass, whose end wakes the router.
-    pub fn sleep(&mut self, links: &Links, poll: Duration, now: Instant) {
+    pub fn sleep(&mut self, links: &Links, now: Instant) {
         let connections = self.trackers.values().map(|tracker| tracker.deadline(now));
-        let own = [self.next_attempt(links, now), self.next_poll(poll)];
-        self.wake = connections.chain(own).flatten().filter(|&at| at > now).min();
+        self.wake = connections.chain([self.next_attempt(links, now)]).flatten().filter(|&at| at > now).min();
     }
 
     pub fn job(

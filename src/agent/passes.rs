@@ -58,8 +58,9 @@ impl Passes {
 
     /// Whether sound routers are queueing for full passes.
     pub fn is_backlogged(&self) -> bool {
-        let is_queued = |entry: &&Entry| entry.wanted == Some(Depth::Full) && entry.failures == 0;
-        self.0.values().filter(is_queued).nth(MAX_RUNNING).is_some()
+        let is_queued =
+            |entry: &Entry| (entry.wanted, entry.running, entry.failures) == (Some(Depth::Full), None, 0);
+        self.0.values().any(is_queued)
     }
 
     pub fn has(&self, router: RouterId) -> bool {

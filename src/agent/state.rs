@@ -36,6 +36,8 @@ pub struct Options {
 #[derive(Debug)]
 pub struct Agent {
     pub(super) poll_interval: Duration,
+    /// The poll backs up the daemons' events.
+    pub(super) next_poll: Instant,
     pub(super) links: Links,
     pub(super) fetcher: Fetcher,
     pub(super) reporter: Reporter,
@@ -55,6 +57,7 @@ impl Agent {
     pub fn new(options: Options, now: Instant) -> Self {
         Self {
             poll_interval: options.poll_interval,
+            next_poll: now + options.poll_interval,
             links: Links::new(options.host, now),
             fetcher: Fetcher::new(options.resync_interval),
             reporter: Reporter::new(),

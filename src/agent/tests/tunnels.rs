@@ -136,7 +136,7 @@ fn negotiations_take_turns_and_dead_peers_keep_no_new_connection_waiting() {
     world.run(3 * TURN);
     assert_eq!(world.attempts.len(), dead.len());
 
-    world.run(7 * SECOND);
+    world.run(3 * SECOND);
     assert_eq!(world.attempts.len(), dead.len() + WINDOW / 2);
     world.edit(201, |_| {});
     world.run(Duration::ZERO);

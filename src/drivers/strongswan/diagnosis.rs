@@ -95,6 +95,15 @@ pub fn meaning(line: &str) -> Meaning {
     found.unwrap_or(Meaning::Other)
 }
 
+/// Whether several more lines of chatter are about to follow.
+pub fn begins_liveness_check(line: &str) -> bool {
+    let is_request =
+        |heading| line.starts_with(heading) && (line.ends_with(" [ ]") || line.ends_with(" N(DPD) ]"));
+    line == "sending DPD request"
+        || is_request("parsed INFORMATIONAL request")
+        || is_request("parsed INFORMATIONAL_V1 request")
+}
+
 /// IKEv1 has one notification for both kinds of proposal. Only in phase 2 does a hash protect it.
 fn exchange(line: &str) -> Meaning {
     let (heading, payloads) = line.split_once(" [ ").unwrap_or((line, ""));
@@ -111,6 +120,16 @@ fn exchange(line: &str) -> Meaning {
 mod tests {
     use super::{Meaning::*, Reason::*, *};
     use crate::model::examples::connection_id;
+
+    #[test]
+    fn a_hang_up_is_no_liveness_check() {
+        for (payloads, expected) in [("[ ]", true), ("[ D ]", false)] {
+            assert_eq!(
+                begins_liveness_check(&format!("parsed INFORMATIONAL request 2 {payloads}")),
+                expected
+            );
+        }
+    }
 
     #[test]
     fn charons_lines_are_understood() {

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    mem,
     net::IpAddr,
     path::Path,
     sync::Arc,
@@ -12,7 +13,7 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    diagnosis::{Meaning, meaning},
+    diagnosis::{Meaning, begins_liveness_check, meaning},
     layout::{Layout, Member},
     progress::{self, Followed},
     vici::{Client, Error, Message, Packet},
@@ -20,9 +21,11 @@ use super::{
 use crate::{
     drivers::site::Events,
     model::{DaemonEvent, DpdAction, RouterId},
-    retry::next_beat,
+    retry::{next_beat, next_multiple},
 };
 
+/// Waking for each line of each liveness check would be most of an idle agent's work.
+const CHATTER_PAUSE: Duration = Duration::from_millis(250);
 const PING_DEADLINE: Duration = Duration::from_secs(3);
 /// How long a request may go unanswered without DPD: strongSwan's own default.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(165);
@@ -44,9 +47,10 @@ impl Watcher {
             client.subscribe(event).await?;
         }
         let (sender, layout) = watch::channel(layout);
-        let mut follower = Follower { client, router, layout, events, sas: Followed::default() };
+        let mut follower =
+            Follower { router, layout, events, sas: Followed::default(), expects_chatter: false };
         let task = tokio::spawn(async move {
-            let Err(error) = follower.follow().await;
+            let Err(error) = follower.follow(client).await;
             tracing::warn!(%router, "lost the IPsec daemon: {error}");
             follower.tell(DaemonEvent::Lost);
         });
@@ -64,11 +68,11 @@ impl Watcher {
 }
 
 struct Follower {
-    client: Client,
     router: RouterId,
     layout: watch::Receiver<Arc<Layout>>,
     events: Events,
     sas: Followed,
+    expects_chatter: bool,
 }
 
 impl Follower {
@@ -76,37 +80,41 @@ impl Follower {
         let _ = self.events.send((self.router, event));
     }
 
-    async fn follow(&mut self) -> Result<Infallible, Error> {
+    async fn follow(&mut self, mut client: Client) -> Result<Infallible, Error> {
         loop {
             let beat = next_beat();
             tokio::pin!(beat);
             loop {
                 tokio::select! {
-                    packet = self.client.receive() => self.handle(packet?).await?,
+                    packet = client.receive() => self.handle(&mut client, packet?).await?,
                     () = &mut beat => break,
                 }
+                if client.is_drained() && mem::take(&mut self.expects_chatter) {
+                    client = client.deaf_during(next_multiple(CHATTER_PAUSE)).await?;
+                }
             }
-            self.client.send("version", &Message::default()).await?;
-            let packet = timeout(PING_DEADLINE, self.client.receive()).await;
-            self.handle(packet.map_err(|_| Error::Silent)??).await?;
+            client.send("version", &Message::default()).await?;
+            let packet = timeout(PING_DEADLINE, client.receive()).await;
+            self.handle(&mut client, packet.map_err(|_| Error::Silent)??).await?;
         }
     }
 
-    async fn handle(&mut self, packet: Packet) -> Result<(), Error> {
+    async fn handle(&mut self, client: &mut Client, packet: Packet) -> Result<(), Error> {
         match packet {
-            Packet::Event(name, entry) if name == "log" => self.read(&entry).await?,
+            Packet::Event(name, entry) if name == "log" => self.read(client, &entry).await?,
             Packet::Event(..) => self.tell(DaemonEvent::Changed),
             Packet::Reply(_) | Packet::Unknown => {}
         }
         Ok(())
     }
 
-    async fn read(&mut self, entry: &Message) -> Result<(), Error> {
+    async fn read(&mut self, client: &mut Client, entry: &Message) -> Result<(), Error> {
         let line = entry.text("msg");
         let (Some(id), meaning) = (entry.parsed::<u64>("ikesa-uniqueid"), meaning(&line)) else {
             return Ok(());
         };
         if meaning == Meaning::Chatter {
+            self.expects_chatter |= begins_liveness_check(&line);
             return Ok(());
         }
         let sa = self.sas.sa(id);
@@ -124,7 +132,7 @@ impl Follower {
             .for_each(|event| self.tell(event));
         if has_timed_out {
             let request = Message::default().with("ike-id", id).with("force", "yes").with("timeout", -1);
-            self.client.send("terminate", &request).await?;
+            client.send("terminate", &request).await?;
         }
         Ok(())
     }

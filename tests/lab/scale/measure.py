@@ -23,7 +23,7 @@ def rest(fleet: Fleet) -> None:
     while True:
         before = cpu_seconds(fleet.agent), fleet.calls.total()
         time.sleep(1)
-        if cpu_seconds(fleet.agent) - before[0] < 0.002 and fleet.calls.total() == before[1]:
+        if cpu_seconds(fleet.agent) - before[0] < 0.01 and fleet.calls.total() == before[1]:
             return
 
 

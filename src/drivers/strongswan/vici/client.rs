@@ -63,13 +63,32 @@ pub struct Client {
     subscriptions: Vec<&'static str>,
 }
 
+fn frames(stream: UnixStream) -> FramedRead<UnixStream, LengthDelimitedCodec> {
+    FramedRead::with_capacity(
+        stream,
+        LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY).new_codec(),
+        2048,
+    )
+}
+
 impl Client {
     /// `run` is the directory that charon sees as `/var/run`.
     pub async fn connect(run: &Path) -> Result<Self, Error> {
         let (_directory, path) = crate::storage::socket_path(run, SOCKET)?;
-        let stream = UnixStream::connect(path).await?;
-        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY).new_codec();
-        Ok(Self { frames: FramedRead::with_capacity(stream, codec, 2048), subscriptions: Vec::new() })
+        Ok(Self { frames: frames(UnixStream::connect(path).await?), subscriptions: Vec::new() })
+    }
+
+    /// Whether all that has been read has been received.
+    pub fn is_drained(&self) -> bool {
+        self.frames.read_buffer().is_empty()
+    }
+
+    /// Until `pause` ends, what charon sends waits in the socket and does not wake the process. The client
+    /// must be drained, with no `receive` begun since the last packet.
+    pub async fn deaf_during(self, pause: impl Future<Output = ()>) -> Result<Self, Error> {
+        let unwatched = self.frames.into_inner().into_std()?;
+        pause.await;
+        Ok(Self { frames: frames(UnixStream::from_std(unwatched)?), subscriptions: self.subscriptions })
     }
 
     pub async fn command(&mut self, command: &'static str, request: &Message) -> Result<Message, Error> {
