@@ -21,8 +21,11 @@ def holdings(agent: Agent) -> dict[str, float]:
             zombies += stat.read_text().rsplit(") ", 1)[1].split()[:2] == ["Z", str(pid)]
         except OSError:
             continue
+    # Unlike PSS, it does not shrink when the kernel drops or shares pages of the binary.
+    anonymous = int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
     return {
         "agent PSS, MiB": pss_mib([pid]),
+        "of that anonymous, MiB": anonymous,
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
         "threads": len(threads),
         "zombies": zombies,
