@@ -25,7 +25,9 @@ impl Agent {
         // All routers together, which costs far less than a wake-up for each.
         if now >= self.next_poll {
             self.next_poll = now + self.poll_interval;
-            for (&id, _) in self.hosted.iter().filter(|(_, hosted)| hosted.is_answering()) {
+            for (&id, _) in
+                self.hosted.iter().filter(|(_, hosted)| hosted.is_answering() && !hosted.is_settled)
+            {
                 self.passes.request(id, Depth::Tunnels);
             }
         }

@@ -44,6 +44,8 @@ pub struct Hosted {
     pub may_have_news: bool,
     /// Its next pass may begin the attempts that are due.
     pub is_admitted: bool,
+    /// Its daemon has done nothing since the last look, so a poll would find nothing.
+    pub is_settled: bool,
     first_pass: Progress,
     /// What the running pass was given.
     given: Option<(Depth, BTreeMap<ConnectionId, Wanted>)>,
@@ -117,6 +119,7 @@ impl Hosted {
             wake: Some(now),
             may_have_news: true,
             is_admitted: false,
+            is_settled: false,
             first_pass: Progress::Waiting,
             given: None,
             answering_since: None,
@@ -152,7 +155,7 @@ impl Hosted {
 
     /// Returns when to replace the daemon: at once, unless it keeps dying.
     pub fn lose_daemon(&mut self, now: Instant) -> Instant {
-        self.answering_since = None;
+        (self.answering_since, self.is_settled) = (None, false);
         self.trackers.values_mut().for_each(|tracker| tracker.hurry(now));
         let is_repeated = self.last_loss.is_some_and(|last| now < last + STABLE_DAEMON);
         if !is_repeated {

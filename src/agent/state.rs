@@ -297,7 +297,11 @@ impl Agent {
     fn on_daemon(&mut self, id: RouterId, event: DaemonEvent, now: Instant) {
         let Some(hosted) = self.hosted.get_mut(&id) else { return };
         match event {
-            DaemonEvent::Changed => self.passes.request(id, Depth::Tunnels),
+            DaemonEvent::Changed | DaemonEvent::Settled => {
+                hosted.is_settled = event == DaemonEvent::Settled;
+                self.passes.request(id, Depth::Tunnels);
+            }
+            DaemonEvent::Stirred => hosted.is_settled = false,
             DaemonEvent::Lost => self.passes.request_at(id, hosted.lose_daemon(now)),
             DaemonEvent::Failed(connection, reason) => {
                 if let Some(tracker) = hosted.trackers.get_mut(&connection) {

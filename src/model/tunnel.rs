@@ -113,6 +113,10 @@ pub struct Established {
 pub enum DaemonEvent {
     /// SAs came or went: list them.
     Changed,
+    /// Nothing has happened to any SA for a while, and an event will tell when something does.
+    Settled,
+    /// Some exchange has begun since `Settled`. A list made now could miss an SA that is being rekeyed.
+    Stirred,
     /// The daemon ended or stopped answering.
     Lost,
     /// A negotiation failed, or with `DeadPeer` an SA did.

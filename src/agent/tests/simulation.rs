@@ -91,6 +91,7 @@ fn disturb(world: &mut World, random: &mut Rng) {
         5 => world.lose_sas(n, DaemonEvent::Changed),
         6 if !world.broken_routers.remove(&router_id(n)) => _ = world.broken_routers.insert(router_id(n)),
         7 => world.tell(Event::Drift(router_id(n))),
+        8 if random.bool() => world.tell(Event::Daemon(router_id(n), DaemonEvent::Settled)),
         _ if world.pending.is_empty() => {}
         _ => world.time_out(random.usize(..world.pending.len())),
     }

@@ -171,3 +171,21 @@ fn a_report_gives_way_to_calls_for_ports_but_not_for_long() {
     all_but_transit(&mut world);
     assert_eq!(world.status(1), Some(Status::Active));
 }
+
+#[test]
+fn the_poll_skips_a_settled_daemon_until_it_stirs() {
+    let mut world = World::running(&[1]);
+    let mut is_polled_after = |event| {
+        world.tell(Event::Daemon(router_id(1), event));
+        world.run(Duration::ZERO);
+        world.attempts.clear();
+        world.chassis.get_mut(&router_id(1)).unwrap().clear();
+        world.run(62 * SECOND);
+        !world.attempts.is_empty()
+    };
+    assert!(!is_polled_after(DaemonEvent::Settled));
+    for event in [DaemonEvent::Stirred, DaemonEvent::Changed, DaemonEvent::Lost] {
+        is_polled_after(DaemonEvent::Settled);
+        assert!(is_polled_after(event.clone()), "{event:?}");
+    }
+}

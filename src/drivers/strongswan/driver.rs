@@ -10,18 +10,18 @@ use anyhow::Result;
 use super::{
     charon::{Installation, run_directory},
     layout::{self, Layout},
+    load::Load,
     marker::Marker,
-    requests,
     sas::{self, IkeSa},
     takeover::Takeover,
     tend::{self, End},
-    vici::{self, Client, Message},
+    vici::{self, Client, Request},
     watch::Watcher,
 };
 use crate::{
     config::IpsecOptions,
     drivers::site::{Events, Observations, Site},
-    model::{Depth, Invalid, Observed, RouterId, Wanted, owner},
+    model::{Depth, Observed, RouterId, Wanted, owner},
     storage::Record,
 };
 
@@ -86,36 +86,32 @@ impl Driver {
     async fn apply(&self, site: &Site<'_>, client: &mut Client, sas: &[IkeSa]) -> Result<Arc<Layout>> {
         let takeover = Takeover::detect(site.directory, &self.installation.programs)?;
         let marker = update_marker(site, takeover.as_ref(), sas)?;
-        let nothing = Message::default();
+        let nothing = Request::default();
         let loaded: BTreeSet<String> =
-            client.command("get-conns", &nothing).await?.list("conns").map(Into::into).collect();
+            client.command("get-conns", &nothing).await?.root().list("conns").map(Into::into).collect();
         let algorithms = client.command("get-algorithms", &nothing).await?;
         let context = layout::Context {
             salt: &marker.salt,
             inherited: &marker.inherited,
             loaded: &loaded,
-            algorithms: &algorithms.sections().flat_map(|(_, kind)| kind.names()).map(Into::into).collect(),
+            algorithms: &algorithms
+                .root()
+                .sections()
+                .flat_map(|(_, kind)| kind.names())
+                .map(Into::into)
+                .collect(),
             split_narrowed_selectors: self.options.split_narrowed_selectors,
         };
         let mut layout = Layout::new(&site.job.wanted, &context);
 
-        unload_stale(client, &layout, &loaded).await?;
-        for (name, members) in &layout.peers {
-            client.command("load-shared", &requests::shared_key(&layout, name, &members[0].tunnel)).await?;
-        }
-        if let Some(takeover) = &takeover {
-            takeover.withdraw(site, client).await?;
-        }
-        for name in Vec::from_iter(layout.peers.keys().cloned()) {
-            let request = requests::connection(&layout, &name, &layout.peers[&name], &self.options);
-            match client.command("load-conn", &request).await {
-                Err(error @ vici::Error::Refused(..)) => {
-                    for member in layout.peers.remove(&name).into_iter().flatten() {
-                        layout.refuse(member.id, Invalid(error.to_string()));
-                    }
-                }
-                loaded => drop(loaded?),
+        let load = Load::new(&layout, &self.options, &marker.salt);
+        let keys = load.unload_stale(client, &layout, &loaded).await?;
+        if takeover.is_some() || !load.is_in_place(&loaded, &keys) {
+            load.keys(client).await?;
+            if let Some(takeover) = &takeover {
+                takeover.withdraw(site, client).await?;
             }
+            load.connections(client, &mut layout).await?;
         }
         if let Some(takeover) = &takeover {
             takeover.finish(site).await?;
@@ -159,29 +155,6 @@ fn update_marker(site: &Site, takeover: Option<&Takeover>, sas: &[IkeSa]) -> Res
     Ok(marker)
 }
 
-/// Unloads the connections and keys that the layout lacks, except those that serve only kept connections.
-async fn unload_stale(client: &mut Client, layout: &Layout, loaded: &BTreeSet<String>) -> Result<()> {
-    let mut wanted: BTreeSet<String> = layout.peers.keys().cloned().collect();
-    if !layout.kept.is_empty() {
-        let is_kept = |child: &str| owner(child).is_some_and(|id| layout.kept.contains(&id));
-        for (name, connection) in
-            client.list("list-conns", "list-conn").await?.iter().flat_map(Message::sections)
-        {
-            if connection.section("children").is_some_and(|children| children.names().all(is_kept)) {
-                wanted.insert(name.into());
-            }
-        }
-    }
-    for name in loaded.difference(&wanted) {
-        client.command("unload-conn", &Message::default().with("name", name)).await?;
-    }
-    let keys = client.command("get-shared", &Message::default()).await?;
-    for id in keys.list("keys").filter(|id| !wanted.contains(id.as_ref())) {
-        client.command("unload-shared", &Message::default().with("id", id)).await?;
-    }
-    Ok(())
-}
-
 async fn list_sas(client: &mut Client) -> Result<Vec<IkeSa>, vici::Error> {
     Ok(sas::parse(&client.list("list-sas", "list-sa").await?))
 }
@@ -192,8 +165,8 @@ async fn carry_out(client: &mut Client, layout: &Layout, site: &Site<'_>) -> Res
     let ends = tend::to_end(layout, &sas, &site.job.orders);
     for &end in &ends {
         let request = match end {
-            End::Ike(id) => Message::default().with("ike-id", id).with("force", "yes"),
-            End::Child(id) => Message::default().with("child-id", id),
+            End::Ike(id) => Request::default().with("ike-id", id).with("force", "yes"),
+            End::Child(id) => Request::default().with("child-id", id),
         };
         without_waiting(client, "terminate", request).await?;
     }
@@ -201,14 +174,14 @@ async fn carry_out(client: &mut Client, layout: &Layout, site: &Site<'_>) -> Res
         sas = list_sas(client).await?;
     }
     for (peer, child) in tend::to_initiate(layout, &sas, &site.job.orders) {
-        without_waiting(client, "initiate", Message::default().with("ike", peer).with("child", child))
+        without_waiting(client, "initiate", Request::default().with("ike", peer).with("child", child))
             .await?;
     }
     Ok(sas)
 }
 
 /// A refusal is routine: the SA has gone by itself, or the attempt failed at once and the log says why.
-async fn without_waiting(client: &mut Client, command: &'static str, request: Message) -> Result<()> {
+async fn without_waiting(client: &mut Client, command: &'static str, request: Request) -> Result<()> {
     match client.command(command, &request.with("timeout", -1)).await {
         Err(error @ vici::Error::Refused(..)) => tracing::debug!("{error}"),
         done => drop(done?),

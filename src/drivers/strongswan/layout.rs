@@ -157,7 +157,7 @@ pub fn child_name(salt: &str, id: ConnectionId, tunnel: &Tunnel) -> String {
     format!("{id}_{}", digest(salt, &text, b""))
 }
 
-fn digest(salt: &str, text: &str, key: &[u8]) -> String {
+pub fn digest(salt: &str, text: &str, key: &[u8]) -> String {
     hex::encode(&Sha256::digest([salt.as_bytes(), text.as_bytes(), key].join(&0))[..8])
 }
 

@@ -5,6 +5,7 @@ pub mod charon;
 pub mod diagnosis;
 mod driver;
 pub(super) mod layout;
+mod load;
 mod marker;
 pub(super) mod progress;
 mod requests;

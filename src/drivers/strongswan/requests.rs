@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::{
     algorithms,
     layout::{Layout, Member},
-    vici::Message,
+    vici::Request,
 };
 use crate::{
     config::IpsecOptions,
@@ -21,25 +21,25 @@ fn identity(identity: &Identity) -> String {
     }
 }
 
-pub fn shared_key(layout: &Layout, name: &str, tunnel: &Tunnel) -> Message {
+pub fn shared_key(layout: &Layout, name: &str, tunnel: &Tunnel) -> Request {
     // charon accepts any key that either end owns, so a key that our identity owned would let one of the
     // router's peers pose as another. It is named only where the peer's identity has two keys.
     let is_ambiguous = layout.members().any(|(_, other)| {
         other.tunnel.peer_id() == tunnel.peer_id() && other.tunnel.settings.psk != tunnel.settings.psk
     });
     let owners = [Some(tunnel.peer_id()), is_ambiguous.then(|| tunnel.local_id())];
-    Message::default()
+    Request::default()
         .with("id", name)
         .with("type", "IKE")
         .with_bytes("data", tunnel.settings.psk.expose())
         .with_list("owners", owners.iter().flatten().map(identity))
 }
 
-pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &IpsecOptions) -> Message {
+pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &IpsecOptions) -> Request {
     let tunnel = &members[0].tunnel;
     let (ike, dpd) = (&tunnel.settings.ike, &tunnel.settings.dpd);
     let yes = |flag| if flag { "yes" } else { "no" };
-    let end = |id| Message::default().with("auth", "psk").with("id", identity(&id));
+    let end = |id| Request::default().with("auth", "psk").with("id", identity(&id));
 
     // These differ from us only in what a responder cannot tell, so it may pick either for any of the children.
     let cousins: Vec<_> =
@@ -50,14 +50,14 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &Ips
         cousins.iter().filter(|(_, member)| is_lookalike(&member.tunnel)).map(|&(_, member)| (member, false));
     let children = members.iter().map(|member| (member, true)).chain(borrowed);
     let children =
-        children.fold(Message::default(), |all, (member, is_own)| add_children(all, member, is_own, options));
+        children.fold(Request::default(), |all, (member, is_own)| add_children(all, member, is_own, options));
 
     let renewal = ike.lifetime.seconds() - ike.lifetime.margin();
     // IKEv2 rekeys, which loses no packet. IKEv1 can only authenticate again.
     let (version, rekey, reauthenticate) =
         if ike.version == IkeVersion::V1 { (1, 0, renewal) } else { (2, renewal, 0) };
     let has_dpd = dpd.action != DpdAction::Disabled;
-    let settings = Message::default()
+    let settings = Request::default()
         .with("version", version)
         .with("aggressive", yes(ike.aggressive))
         .with_list("local_addrs", [tunnel.local])
@@ -77,16 +77,16 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &Ips
         .with_section("local", end(tunnel.local_id()))
         .with_section("remote", end(tunnel.peer_id()))
         .with_section("children", children);
-    Message::default().with_section(name, settings)
+    Request::default().with_section(name, settings)
 }
 
-fn add_children(mut all: Message, member: &Member, is_own: bool, options: &IpsecOptions) -> Message {
+fn add_children(mut all: Request, member: &Member, is_own: bool, options: &IpsecOptions) -> Request {
     let (settings, ipsec) = (&member.tunnel.settings, &member.tunnel.settings.ipsec);
     let traffic_initiates =
         is_own && settings.initiator == Initiator::BiDirectional && settings.dpd.action != DpdAction::Clear;
     let child = |local: &[IpNet], peer: &[IpNet], trap: bool| {
         let kind = if ipsec.protocol == Protocol::Ah { "ah_proposals" } else { "esp_proposals" };
-        Message::default()
+        Request::default()
             .with_list("local_ts", local)
             .with_list("remote_ts", peer)
             .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), options))

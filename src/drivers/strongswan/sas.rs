@@ -1,10 +1,14 @@
 //! charon's SAs, as `list-sas` gives them. No I/O.
 
-use std::net::IpAddr;
+use std::{borrow::Cow, net::IpAddr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use super::{algorithms::Suite, layout::Member, vici::Message};
+use super::{
+    algorithms::Suite,
+    layout::Member,
+    vici::{Message, Section},
+};
 use crate::model::{Established, Observed, selectors_cover};
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +43,7 @@ pub struct ChildSa {
 }
 
 pub fn parse(listed: &[Message]) -> Vec<IkeSa> {
-    let ike = |(name, sa): (&str, &Message)| IkeSa {
+    let ike = |(name, sa): (Cow<str>, Section)| IkeSa {
         id: number(sa, "uniqueid"),
         name: name.into(),
         state: sa.text("state").into(),
@@ -55,14 +59,14 @@ pub fn parse(listed: &[Message]) -> Vec<IkeSa> {
         children: sa
             .section("child-sas")
             .into_iter()
-            .flat_map(Message::sections)
+            .flat_map(Section::sections)
             .map(|(_, sa)| child(sa))
             .collect(),
     };
-    listed.iter().flat_map(Message::sections).map(ike).collect()
+    listed.iter().map(Message::root).flat_map(Section::sections).map(ike).collect()
 }
 
-fn child(sa: &Message) -> ChildSa {
+fn child(sa: Section) -> ChildSa {
     ChildSa {
         id: number(sa, "uniqueid"),
         name: sa.text("name").into(),
@@ -78,11 +82,11 @@ fn child(sa: &Message) -> ChildSa {
     }
 }
 
-fn number(sa: &Message, name: &str) -> u64 {
+fn number(sa: Section, name: &str) -> u64 {
     sa.parsed(name).unwrap_or(0)
 }
 
-fn suite(sa: &Message) -> Suite {
+fn suite(sa: Section) -> Suite {
     Suite {
         cipher: sa.text("encr-alg").into(),
         key_bits: sa.parsed("encr-keysize"),

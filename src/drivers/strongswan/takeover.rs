@@ -16,7 +16,7 @@ use super::{
     charon::run_directory,
     layout::child_name,
     sas::IkeSa,
-    vici::{Client, Message},
+    vici::{Client, Request},
 };
 use crate::{
     drivers::site::Site,
@@ -77,7 +77,7 @@ impl Takeover {
     pub async fn withdraw(&self, site: &Site<'_>, client: &mut Client) -> Result<()> {
         for name in &self.names {
             // Fails where there is no trap, which is as good.
-            let _ = client.command("uninstall", &Message::default().with("child", name)).await;
+            let _ = client.command("uninstall", &Request::default().with("child", name)).await;
             self.stroke(site, &["delete", name]).await?;
         }
         Ok(())

@@ -16,7 +16,7 @@ use super::{
     diagnosis::{Meaning, begins_liveness_check, meaning},
     layout::{Layout, Member},
     progress::{self, Followed},
-    vici::{Client, Error, Message, Packet},
+    vici::{Client, Error, Packet, Request, Section},
 };
 use crate::{
     drivers::site::Events,
@@ -47,8 +47,14 @@ impl Watcher {
             client.subscribe(event).await?;
         }
         let (sender, layout) = watch::channel(layout);
-        let mut follower =
-            Follower { router, layout, events, sas: Followed::default(), expects_chatter: false };
+        let mut follower = Follower {
+            router,
+            layout,
+            events,
+            sas: Followed::default(),
+            expects_chatter: false,
+            calm: Calm::Stirred,
+        };
         let task = tokio::spawn(async move {
             let Err(error) = follower.follow(client).await;
             tracing::warn!(%router, "lost the IPsec daemon: {error}");
@@ -73,6 +79,15 @@ struct Follower {
     events: Events,
     sas: Followed,
     expects_chatter: bool,
+    calm: Calm,
+}
+
+/// How long the SAs have been left alone.
+#[derive(PartialEq)]
+enum Calm {
+    Stirred,
+    SinceLastBeat,
+    Settled,
 }
 
 impl Follower {
@@ -93,22 +108,29 @@ impl Follower {
                     client = client.deaf_during(next_multiple(CHATTER_PAUSE)).await?;
                 }
             }
-            client.send("version", &Message::default()).await?;
+            client.send("version", &Request::default()).await?;
             let packet = timeout(PING_DEADLINE, client.receive()).await;
             self.handle(&mut client, packet.map_err(|_| Error::Silent)??).await?;
+            if self.calm == Calm::SinceLastBeat {
+                self.tell(DaemonEvent::Settled);
+            }
+            self.calm = if self.calm == Calm::Stirred { Calm::SinceLastBeat } else { Calm::Settled };
         }
     }
 
     async fn handle(&mut self, client: &mut Client, packet: Packet) -> Result<(), Error> {
         match packet {
-            Packet::Event(name, entry) if name == "log" => self.read(client, &entry).await?,
-            Packet::Event(..) => self.tell(DaemonEvent::Changed),
+            Packet::Log(entry) => self.read(client, entry.root()).await?,
+            Packet::Event(_) => {
+                self.calm = Calm::Stirred;
+                self.tell(DaemonEvent::Changed);
+            }
             Packet::Reply(_) | Packet::Unknown => {}
         }
         Ok(())
     }
 
-    async fn read(&mut self, client: &mut Client, entry: &Message) -> Result<(), Error> {
+    async fn read(&mut self, client: &mut Client, entry: Section<'_>) -> Result<(), Error> {
         let line = entry.text("msg");
         let (Some(id), meaning) = (entry.parsed::<u64>("ikesa-uniqueid"), meaning(&line)) else {
             return Ok(());
@@ -116,6 +138,9 @@ impl Follower {
         if meaning == Meaning::Chatter {
             self.expects_chatter |= begins_liveness_check(&line);
             return Ok(());
+        }
+        if mem::replace(&mut self.calm, Calm::Stirred) == Calm::Settled {
+            self.tell(DaemonEvent::Stirred);
         }
         let sa = self.sas.sa(id);
         let failure = sa.note(&meaning);
@@ -131,7 +156,7 @@ impl Follower {
             .flat_map(|member| progress::events(member.id, &line, failure))
             .for_each(|event| self.tell(event));
         if has_timed_out {
-            let request = Message::default().with("ike-id", id).with("force", "yes").with("timeout", -1);
+            let request = Request::default().with("ike-id", id).with("force", "yes").with("timeout", -1);
             client.send("terminate", &request).await?;
         }
         Ok(())

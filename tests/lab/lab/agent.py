@@ -6,8 +6,11 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
+
+import vici
 
 from .hosts import LAB, enter, processes, serial, sh
 from .neutron import api
@@ -153,6 +156,13 @@ class Agent:
         script = f'for ns in /run/netns/{namespace}; do ip netns pids "${{ns##*/}}" 2>/dev/null || :; done'
         inside = set(map(int, sh(self.host, script).stdout.split()))
         return {pid for pid, _, name, _ in processes() if pid in inside and name in IPSEC_DAEMONS}
+
+    @contextlib.contextmanager
+    def charon(self, tenant):
+        """A VICI session with the tenant's daemon."""
+        with socket.socket(socket.AF_UNIX) as channel:
+            channel.connect(str(self.state / "ipsec" / tenant.router.id / "var/run/charon.vici"))
+            yield vici.Session(channel)
 
     def power_cycle(self):
         """Leaves the chassis as a reboot would: processes and namespaces go, files and OVS ports stay."""

@@ -50,12 +50,18 @@ def cold_start(fleet: Fleet) -> Figures:
     }
 
 
-def idle(fleet: Fleet, seconds: int) -> Figures:
+def idle_percent(fleet: Fleet, seconds: int) -> float:
     rest(fleet)
     before = cpu_seconds(fleet.agent)
     time.sleep(seconds)
+    return 100 * (cpu_seconds(fleet.agent) - before) / seconds
+
+
+def idle(fleet: Fleet, seconds: int) -> Figures:
+    # The agent takes one more look at each daemon once that has been quiet for 15 to 30 s.
+    time.sleep(30)
     return {
-        "idle CPU, % of a core": 100 * (cpu_seconds(fleet.agent) - before) / seconds,
+        "idle CPU, % of a core": idle_percent(fleet, seconds),
         **holdings(fleet.agent),
         "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids()),
     }
@@ -128,6 +134,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the JSON file to write")
     parser.add_argument("--routers", type=int, nargs="+", default=[25, 100, 250])
     parser.add_argument("--idle", type=int, default=60, metavar="SECONDS")
+    parser.add_argument("--cycle", type=int, default=600, metavar="SECONDS", help="a longer rest at the largest size")
     arguments = parser.parse_args()
     fleet, results = Fleet(max(arguments.routers)), {}
     for size in sorted(arguments.routers):
@@ -137,6 +144,9 @@ def main() -> None:
             figures = {name: round(value, 3) for name, value in step(fleet).items()}
             print(f"== scale: {size} routers: {figures}", file=sys.stderr)
             results[size].update(figures)
+    if arguments.cycle:
+        # Long enough for each router's periodic full pass.
+        results[size]["idle CPU over a whole cycle, % of a core"] = round(idle_percent(fleet, arguments.cycle), 3)
     arguments.output.write_text(json.dumps(results, indent=1))
 
 

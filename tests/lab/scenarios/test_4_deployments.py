@@ -2,12 +2,10 @@
 
 import shutil
 import signal
-import socket
 import stat
 from pathlib import Path
 
 import pytest
-import vici
 
 from lab import LAB, Agent, Tunnel, established, kill, lossless, sh, soon, spis, sql, throughout
 from lab.agent import CAPABILITIES, UID, unprivileged
@@ -148,9 +146,9 @@ def test_strongswan_6(binary, reconfigure, agent, tenant, vm):
     tunnels = [Tunnel(tenant), Tunnel(tenant, ike={"ike_version": "v1"})]
     for tunnel in tunnels:
         established(tunnel, vm)
-    with socket.socket(socket.AF_UNIX) as channel:
-        channel.connect(str(agent.state / "ipsec" / tenant.router.id / "var/run/charon.vici"))
-        assert vici.Session(channel).version()["version"].startswith(b"6.")
+    with agent.charon(tenant) as charon:
+        assert charon.version()["version"].startswith(b"6.")
+        assert any(key.startswith(b"loaded_") for key in charon.get_shared()["keys"])
 
     with lossless(tunnels[1], vm):
         tunnels[0].edit(psk="the new key")

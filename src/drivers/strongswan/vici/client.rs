@@ -6,7 +6,10 @@ use futures::StreamExt;
 use tokio::{io::AsyncWriteExt, net::UnixStream, time::timeout};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use super::message::{Malformed, Message, Reader, put_name};
+use super::{
+    message::{Malformed, Message, Reader},
+    request::Request,
+};
 
 /// charon closes the connection on a longer one.
 const MAX_REQUEST: usize = 512 << 10;
@@ -55,7 +58,9 @@ pub enum Packet {
     /// To a command or a registration.
     Reply(Message),
     Unknown,
-    Event(String, Message),
+    Log(Message),
+    /// Any other than `log`.
+    Event(Message),
 }
 
 pub struct Client {
@@ -91,10 +96,10 @@ impl Client {
         Ok(Self { frames: frames(UnixStream::from_std(unwatched)?), subscriptions: self.subscriptions })
     }
 
-    pub async fn command(&mut self, command: &'static str, request: &Message) -> Result<Message, Error> {
+    pub async fn command(&mut self, command: &'static str, request: &Request) -> Result<Message, Error> {
         let (reply, _) = self.exchange(COMMAND_REQUEST, command, request).await?;
-        if reply.text("success") == "no" {
-            return Err(Error::Refused(command, reply.text("errmsg").into_owned()));
+        if reply.root().text("success") == "no" {
+            return Err(Error::Refused(command, reply.root().text("errmsg").into_owned()));
         }
         Ok(reply)
     }
@@ -102,52 +107,53 @@ impl Client {
     /// Runs a command that answers with a series of `event`s.
     pub async fn list(&mut self, command: &'static str, event: &'static str) -> Result<Vec<Message>, Error> {
         self.subscribe(event).await?;
-        Ok(self.exchange(COMMAND_REQUEST, command, &Message::default()).await?.1)
+        Ok(self.exchange(COMMAND_REQUEST, command, &Request::default()).await?.1)
     }
 
     /// Events that arrive before the confirmation are lost, so list what matters afterwards.
     pub async fn subscribe(&mut self, event: &'static str) -> Result<(), Error> {
         if !self.subscriptions.contains(&event) {
-            self.exchange(EVENT_REGISTER, event, &Message::default()).await?;
+            self.exchange(EVENT_REGISTER, event, &Request::default()).await?;
             self.subscriptions.push(event);
         }
         Ok(())
     }
 
     /// Sends a command whose reply will come through `receive`.
-    pub async fn send(&mut self, command: &'static str, request: &Message) -> Result<(), Error> {
+    pub async fn send(&mut self, command: &'static str, request: &Request) -> Result<(), Error> {
         timeout(DEADLINE, self.write(COMMAND_REQUEST, command, request)).await.map_err(|_| Error::Silent)?
     }
 
     /// Safe to cancel.
     pub async fn receive(&mut self) -> Result<Packet, Error> {
-        let frame = self.frames.next().await.ok_or(Error::Closed)??;
+        let frame = self.frames.next().await.ok_or(Error::Closed)??.freeze();
+        let rest = |reader: Reader| Message::decode(frame.slice_ref(reader.0));
         let mut reader = Reader(&frame);
         Ok(match reader.byte()? {
-            COMMAND_RESPONSE | EVENT_CONFIRM => Packet::Reply(Message::decode(reader.0)?),
+            COMMAND_RESPONSE | EVENT_CONFIRM => Packet::Reply(rest(reader)?),
             COMMAND_UNKNOWN | EVENT_UNKNOWN => Packet::Unknown,
-            EVENT => Packet::Event(reader.name()?, Message::decode(reader.0)?),
+            EVENT => match reader.name()? {
+                b"log" => Packet::Log(rest(reader)?),
+                _ => Packet::Event(rest(reader)?),
+            },
             _ => return Err(Malformed("the packet type is unknown").into()),
         })
     }
 
-    async fn write(&mut self, kind: u8, name: &'static str, request: &Message) -> Result<(), Error> {
-        let mut packet = vec![0; 4];
-        put_name(&mut packet, kind, name)?;
-        request.encode(&mut packet)?;
-        let length = packet.len() - 4;
-        if length > MAX_REQUEST {
+    async fn write(&mut self, kind: u8, name: &'static str, request: &Request) -> Result<(), Error> {
+        let packet = request.packet(kind, name)?;
+        if packet.len() > MAX_REQUEST {
             return Err(Error::Refused(name, "the request is larger than 512 KiB".into()));
         }
-        packet[..4].copy_from_slice(&(length as u32).to_be_bytes());
-        Ok(self.frames.get_mut().write_all(&packet).await?)
+        let frame = [&(packet.len() as u32).to_be_bytes()[..], &packet].concat();
+        Ok(self.frames.get_mut().write_all(&frame).await?)
     }
 
     async fn exchange(
         &mut self,
         kind: u8,
         name: &'static str,
-        request: &Message,
+        request: &Request,
     ) -> Result<(Message, Vec<Message>), Error> {
         let exchange = async {
             self.write(kind, name, request).await?;
@@ -155,7 +161,7 @@ impl Client {
             loop {
                 match self.receive().await? {
                     Packet::Reply(reply) => return Ok((reply, events)),
-                    Packet::Event(_, event) => events.push(event),
+                    Packet::Log(event) | Packet::Event(event) => events.push(event),
                     Packet::Unknown => return Err(Error::Refused(name, "it is unknown".into())),
                 }
             }

@@ -2,6 +2,8 @@
 
 mod client;
 mod message;
+mod request;
 
 pub use client::{Client, Error, Packet};
-pub use message::{Malformed, Message};
+pub use message::{Malformed, Message, Section};
+pub use request::Request;
