@@ -4,7 +4,7 @@
 use std::io::Read;
 
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 /// Holds before and after decompression. A connection takes about 1.8 kB of a listing.
 pub const MAX_BYTES: usize = 32 << 20;
@@ -33,11 +33,11 @@ pub enum Unreadable {
 }
 
 #[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(rename = "oslo.version", borrow)]
-    version: Option<&'a RawValue>,
-    #[serde(rename = "oslo.message", borrow)]
-    message: Option<&'a RawValue>,
+struct Envelope {
+    #[serde(rename = "oslo.version")]
+    version: Option<String>,
+    #[serde(rename = "oslo.message")]
+    message: Option<String>,
 }
 
 pub fn seal(message: &Value) -> Vec<u8> {
@@ -57,17 +57,19 @@ pub fn open(body: Vec<u8>, compression: Option<&[u8]>) -> Result<String, Unreada
         Some(_) => return Err(Unreadable::UnknownCompression),
     };
     let outer = String::from_utf8(body).map_err(|_| Unreadable::NotJson)?;
-    check_shape(&outer)?;
-    let envelope: Envelope = serde_json::from_str(&outer).map_err(|_| Unreadable::NotJson)?;
-    let (Some(version), Some(message)) = (envelope.version, envelope.message) else {
-        return Ok(outer);
+    // serde would take an array for a struct.
+    check_is_object(&outer)?;
+    // It skips other fields without recursion, so only the message needs its depth checked.
+    let message = match serde_json::from_str(&outer) {
+        Ok(Envelope { version: Some(version), message: Some(inner) }) if version == "2.0" => inner,
+        Ok(Envelope { version: Some(_), message: Some(_) }) => return Err(Unreadable::Envelope),
+        Ok(_) => outer,
+        Err(error) if error.is_data() => return Err(Unreadable::Envelope),
+        Err(_) => return Err(Unreadable::NotJson),
     };
-    if version.get() != r#""2.0""# {
-        return Err(Unreadable::Envelope);
-    }
-    let inner: String = serde_json::from_str(message.get()).map_err(|_| Unreadable::Envelope)?;
-    check_shape(&inner)?;
-    Ok(inner)
+    check_is_object(&message)?;
+    check_depth(&message)?;
+    Ok(message)
 }
 
 fn inflate(decoder: impl Read) -> Result<Vec<u8>, Unreadable> {
@@ -76,11 +78,12 @@ fn inflate(decoder: impl Read) -> Result<Vec<u8>, Unreadable> {
     if plain.len() > MAX_BYTES { Err(Unreadable::TooLarge) } else { Ok(plain) }
 }
 
-/// serde_json limits nesting only in the parts that it builds, and would take an array for a struct.
-fn check_shape(json: &str) -> Result<(), Unreadable> {
-    if !json.trim_start().starts_with('{') {
-        return Err(Unreadable::NotJson);
-    }
+fn check_is_object(json: &str) -> Result<(), Unreadable> {
+    if json.trim_start().starts_with('{') { Ok(()) } else { Err(Unreadable::NotJson) }
+}
+
+/// serde_json limits nesting only in the parts that it builds.
+fn check_depth(json: &str) -> Result<(), Unreadable> {
     let (mut depth, mut in_string) = (0_usize, false);
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
@@ -143,6 +146,9 @@ mod tests {
         assert!(open(seal(&nested(MAX_DEPTH)), None).is_ok());
         assert_eq!(open(seal(&nested(MAX_DEPTH + 1)), None), Err(TooDeep));
         assert_eq!(open(nested(MAX_DEPTH + 1).to_string().into(), None), Err(TooDeep));
+        let junk = ["[".repeat(1 << 20), "]".repeat(1 << 20)].concat();
+        let sealed = format!(r#"{{"oslo.version": "2.0", "oslo.message": "{{}}", "junk": {junk}}}"#);
+        assert_eq!(open(sealed.into(), None).unwrap(), "{}");
     }
 
     #[test]

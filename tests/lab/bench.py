@@ -146,6 +146,11 @@ def measure(agent: Agent, site: Site, tunnels: list[Tunnel], spares: list[Tenant
     return figures
 
 
+def ratios(first: Figures, second: Figures) -> Figures:
+    """A figure of zero is below what the clock can show, and has no ratio."""
+    return {name: round(second[name] / one, 1) for name, one in first.items() if one and not isinstance(one, dict)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("agents", nargs="+", metavar="NAME=COMMAND", help="COMMAND 'python' is the Python agent")
@@ -167,6 +172,8 @@ def main() -> None:
         results[name] = measure(agent, site, tunnels, tenants[arguments.routers :], arguments.idle)
         print(json.dumps(results[name]), file=sys.stderr)
     site.stop()
+    if len(results) == 2:
+        results[" / ".join(reversed(results))] = ratios(*results.values())
     print(json.dumps({"routers": arguments.routers, **results}, indent=1))
 
 
