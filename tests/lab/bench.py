@@ -47,7 +47,7 @@ def accounted(agent: Agent, name: str, step: Callable[[], float]) -> Figures:
 def wait_for_status(tunnel: Tunnel, status: str) -> float:
     """In the database: asking the API this often would slow down what is measured."""
     query = "select status from ipsec_site_connections where id = %s"
-    return until(lambda: sql(query, tunnel.connection.id) == ((status,),), 900, f"it is {status}")
+    return until(lambda: sql(query, tunnel.connection.id) == ((status,),), 600, f"it is {status}")
 
 
 def forget_everything(agent: Agent, site: Site, keep_files: bool = False) -> None:
@@ -92,9 +92,8 @@ def registration(agent: Agent) -> float:
     return time.monotonic() - started
 
 
-def one_connection(agent: Agent, site: Site, tenant: Tenant) -> Figures:
+def one_connection(agent: Agent, site: Site, tunnel: Tunnel) -> Figures:
     """On a router that has none, counted from the API's answer."""
-    tunnel = Tunnel(tenant, create=False)
     wait_for_quiet(agent)
     time.sleep(random.uniform(0, 5))
     figures = {}
@@ -112,9 +111,21 @@ def one_connection(agent: Agent, site: Site, tenant: Tenant) -> Figures:
     wait_for_quiet(agent)
     time.sleep(random.uniform(0, 5))
     figures.update(accounted(agent, "peer hangs up to DOWN", hang_up))
-    tunnel.delete(site_too=False)
-    until(lambda: tenant.namespace not in agent.namespaces(), 600, "it is gone", pause=0.5)
     return figures
+
+
+def sampled(agent: Agent, site: Site, spares: list[Tenant]) -> Figures:
+    """The Python agent at times never reports a status, which must not cost the whole run."""
+    samples = []
+    for tenant in spares:
+        tunnel = Tunnel(tenant, create=False)
+        try:
+            samples.append(one_connection(agent, site, tunnel))
+        except AssertionError as error:
+            print(f"== bench: gave up a sample: {error}", file=sys.stderr)
+        tunnel.delete(site_too=False)
+        until(lambda gone=tenant.namespace: gone not in agent.namespaces(), 600, "it is gone", pause=0.5)
+    return {"samples given up": len(spares) - len(samples), **(median(samples) if samples else {})}
 
 
 def median(samples: list[Figures]) -> Figures:
@@ -137,7 +148,7 @@ def measure(agent: Agent, site: Site, tunnels: list[Tunnel], spares: list[Tenant
     figures["idle CPU, % of a core"] = round(100 * (agent.cpu_seconds() - before) / idle, 3)
     figures["agent and helpers, PSS MiB"] = round(pss_mib(agent.own_pids()), 1)
     figures["IPsec daemons per router, PSS MiB"] = round(pss_mib(agent.daemon_pids()) / len(tunnels), 2)
-    figures.update(median([one_connection(agent, site, spare) for spare in spares]))
+    figures.update(sampled(agent, site, spares))
     print(json.dumps(figures), file=sys.stderr)
 
     forget_everything(agent, site, keep_files=True)
@@ -148,7 +159,8 @@ def measure(agent: Agent, site: Site, tunnels: list[Tunnel], spares: list[Tenant
 
 def ratios(first: Figures, second: Figures) -> Figures:
     """A figure of zero is below what the clock can show, and has no ratio."""
-    return {name: round(second[name] / one, 1) for name, one in first.items() if one and not isinstance(one, dict)}
+    both = {name: one for name, one in first.items() if name in second and one and not isinstance(one, dict)}
+    return {name: round(second[name] / one, 1) for name, one in both.items()}
 
 
 def main() -> None:
