@@ -59,6 +59,9 @@ impl<D: Daemon> Driver<D> {
             Place { namespace: site.namespace.clone(), directory: site.directory.into(), run_target: D::RUN };
         let has_files = place.etc().is_dir() && place.run().is_dir();
         let mut state = if has_files && !site.is_new { self.daemon.state(&place).await? } else { None };
+        // Only a full pass can replace it. Failing brings one, and keeps the watcher until then.
+        let must_answer = site.job.depth == Depth::Tunnels && self.is_watching(site.job.id);
+        ensure!(state.is_some() || !must_answer, "{} does not answer", D::NAME);
 
         let orders = site.job.orders.iter();
         let closing = orders.filter(|(_, order)| *order == Order::Close).map(|&(id, _)| id).collect();
@@ -77,6 +80,10 @@ impl<D: Daemon> Driver<D> {
 
     fn routers(&self) -> MutexGuard<'_, HashMap<RouterId, (Watcher, Outcome)>> {
         self.routers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_watching(&self, router: RouterId) -> bool {
+        self.routers().get(&router).is_some_and(|(watcher, _)| !watcher.has_lost_the_daemon())
     }
 
     /// The last outcome, if this pass need not look at the files.
