@@ -82,7 +82,7 @@ def binary(_agent):
     """A copy that any user can reach."""
     copy = LAB / "neutron-ovn-vpn-agent"
     copy.unlink(missing_ok=True)
-    return shutil.copy(_agent.command, copy)
+    return str(shutil.copy(_agent.command, copy))
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tena
 @pytest.mark.parametrize("is_root", [True, False], ids=["root", "neutron"])
 def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconfigure, agent, tenant, vm):
     agent.wipe()
-    reconfigure(templates, str(binary) if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))
+    reconfigure(templates, binary if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))
     agent.stop()
     tunnel = Tunnel(tenant)
     python = Agent(command=Agent.PYTHON, config=templates).start()
