@@ -7,9 +7,17 @@ import signal
 from datetime import datetime
 from pathlib import Path
 
+import jinja2
 import pytest
 
 from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, established, soon
+
+STOCK_TEMPLATES = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
+TEMPLATE_OPTIONS = {
+    "ipsec_config_template": "ipsec.conf.template",
+    "ipsec_secret_template": "ipsec.secret.template",
+    "strongswan_config_template": "strongswan.conf.template",
+}
 
 
 def pytest_runtestloop(session):
@@ -172,3 +180,10 @@ def other(agent):
     soon(has_asked_twice, "gw2 has settled")
     yield other
     other.wipe()
+
+
+@pytest.fixture
+def templates():
+    """Copies of the Python agent's, as an operator starts from, and the options that select them."""
+    folder = shutil.copytree(STOCK_TEMPLATES, LAB / "templates", dirs_exist_ok=True)
+    return "[strongswan]\n" + "".join(f"{option} = {folder / name}\n" for option, name in TEMPLATE_OPTIONS.items())

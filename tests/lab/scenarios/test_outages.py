@@ -1,8 +1,8 @@
 """The agent outlasts whatever it depends on."""
 
-import signal
+import time
 
-from lab import Tunnel, established, lossless, service, soon, spis, throughout
+from lab import Tunnel, established, lossless, soon, spis, throughout
 
 
 def link_is(agent, name, up):
@@ -57,25 +57,12 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
     soon(lambda: not tunnel.children() and tunnel.status() == "DOWN", "the change takes effect", extra=45)
 
 
-def test_a_restarted_rpc_server_that_knows_no_agent_yet_deletes_nothing(tunnel, agent, vm):
-    """Until the agent's next heartbeat, for which nobody asks here, the server answers with an empty list."""
+def test_status_missed_in_a_broker_outage_arrives(tunnel, site, vm, outage):
     before = spis(tunnel)
-    service("stop", "rpc")
-    service("start", "rpc")
-    agent.process.send_signal(signal.SIGHUP)
-    throughout(lambda: spis(tunnel) == before, 70, "the tunnel stays")
-    assert tunnel.carries(vm)
-    agent.wait_for_heartbeat()
-
-
-def test_a_wrong_host_name_deletes_nothing(tunnel, reconfigure, agent, vm):
-    """Neutron tells a host that it does not know that it has no routers."""
-    before, log = spis(tunnel), agent.follow_log()
-    reconfigure("[DEFAULT]\nhost = elsewhere")
-    throughout(lambda: spis(tunnel) == before, 55, "the tunnel stays")
-    assert tunnel.carries(vm)
-    assert agent.ask("health").returncode != 0
-    assert [line for line in log().splitlines() if "elsewhere" in line and "gw1" in line]
-    reconfigure()
-    agent.wait_ready()
-    assert spis(tunnel) == before
+    outage.begin("rabbit")
+    throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel needs no broker")
+    site.forget(tunnel.name)
+    time.sleep(10)
+    outage.end()
+    soon(lambda: tunnel.status() == "DOWN", "the report arrives", extra=90)
+    tunnel.configure_site(tunnel.fields["psk"])

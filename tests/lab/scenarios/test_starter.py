@@ -4,25 +4,19 @@ import shutil
 import signal
 from pathlib import Path
 
-import jinja2
 import pytest
 
-from lab import LAB, Agent, Tunnel, blocked, established, kill, lossless, soon, spis, throughout, until
-from lab.agent import CAPABILITIES, UID, unprivileged
-
-STOCK = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
-OPTIONS = {
-    "ipsec_config_template": "ipsec.conf.template",
-    "ipsec_secret_template": "ipsec.secret.template",
-    "strongswan_config_template": "strongswan.conf.template",
-}
-
-
-@pytest.fixture
-def templates():
-    """Copies of the Python agent's, as an operator starts from, and the options that select them."""
-    folder = shutil.copytree(STOCK, LAB / "templates", dirs_exist_ok=True)
-    return "[strongswan]\n" + "".join(f"{option} = {folder / name}\n" for option, name in OPTIONS.items())
+from lab import (
+    LAB,
+    Tunnel,
+    blocked,
+    established,
+    kill,
+    lossless,
+    soon,
+    spis,
+)
+from lab.agent import UID, unprivileged
 
 
 @pytest.fixture
@@ -106,25 +100,3 @@ def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tena
         soon(lambda old=before: spis(second) - old and second.carries(vm), "the daemon is replaced", extra)
     with blocked(f"ip daddr {second.peer_address}"):
         soon(lambda: agent.reason(second) == "dead-peer", "a silent peer is found dead")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("is_root", [True, False], ids=["root", "neutron"])
-def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconfigure, agent, tenant, vm):
-    agent.wipe()
-    reconfigure(templates, binary if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))
-    agent.stop()
-    tunnel = Tunnel(tenant)
-    python = Agent(command=Agent.PYTHON, config=templates).start()
-    try:
-        until(lambda: tunnel.carries(vm), 180, "the Python agent's tunnel is up")
-    finally:
-        python.stop()
-        agent.config = templates
-    before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
-    with lossless(tunnel, vm):
-        agent.start().wait_ready()
-        second = Tunnel(tenant, site_psk="another key")
-        soon(lambda: agent.reason(second) == "authentication-failed", "the adopted charon's log is read")
-        throughout(lambda: agent.shown(tunnel)["status"] == "ACTIVE", 3, "the inherited tunnel counts")
-    assert (spis(tunnel), agent.daemon_pids(tenant.namespace)) == (before, pids)

@@ -2,11 +2,11 @@
 
 import json
 import signal
-import uuid
+import time
 
 import pytest
 
-from lab import Tunnel, established, kill, processes, sh, soon, spis
+from lab import kill, processes, sh, soon, spis
 
 
 def looks(tenant):
@@ -44,6 +44,23 @@ def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
     soon(lambda: tunnel.carries(vm), "traffic is back", extra=30)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param("ip -n {ns} route del 10.1.0.0/24", id="route"),
+        pytest.param(
+            "ovs-vsctl del-port $(ovs-vsctl list-ports br-int | grep $(ip netns exec {ns} ls /sys/class/net"
+            " | sed -n s/^vg//p))",
+            id="ovs-port",
+        ),
+    ],
+)
+def test_drift_is_repaired(tunnel, tenant, vm, damage):
+    sh("gw1", damage.format(ns=tenant.namespace))
+    time.sleep(1)
+    soon(lambda: tunnel.carries(vm), "traffic is back", extra=60)
+
+
 def test_a_deleted_namespace_is_made_again(tunnel, tenant, agent, vm):
     """The daemon keeps the nameless one alive, with both ports in it."""
     old = agent.daemon_pids(tenant.namespace)
@@ -53,22 +70,14 @@ def test_a_deleted_namespace_is_made_again(tunnel, tenant, agent, vm):
     soon(lambda: ended(old - agent.daemon_pids(tenant.namespace)), "no daemon is left outside it")
 
 
+def test_a_dead_daemon_is_replaced(tunnel, tenant, agent, vm):
+    before = spis(tunnel)
+    kill(agent.daemon_pids(tenant.namespace))
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
+
+
 def test_a_hung_daemon_is_replaced(tunnel, tenant, agent, vm):
     before, hung = spis(tunnel), agent.daemon_pids(tenant.namespace)
     kill(hung, signal.SIGSTOP)
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic", extra=45)
     assert ended(hung)
-
-
-def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
-    """A crash can leave a namespace's file without its mount, and a pid file that names a stranger."""
-    agent.stop()
-    stray, run = f"qvpn-{uuid.uuid4()}", agent.state / "ipsec" / tenant.router.id / "var" / "run"
-    sh("gw1", f"touch /run/netns/{tenant.namespace} /run/netns/{stray}")
-    run.mkdir(parents=True, exist_ok=True)
-    (run / "charon.pid").write_text(f"{tenant.site.process.pid}\n")
-    (run / "charon.vici").touch()
-    tunnel = Tunnel(tenant)
-    agent.start()
-    established(tunnel, vm)
-    soon(lambda: stray not in agent.namespaces(), "the file of no router goes")

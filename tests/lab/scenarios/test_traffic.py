@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Pinger, Tunnel, counted, established, kill, lossless, sh, soon, throughout, transfer
+from lab import Pinger, Tunnel, counted, established, kill, sh, soon, throughout, transfer
 
 
 def test_no_clear_text_leaves_whatever_state_the_tunnel_is_in(agent, tenant, vm):
@@ -31,6 +31,18 @@ def test_no_clear_text_leaves_whatever_state_the_tunnel_is_in(agent, tenant, vm)
         soon(leaked, "without the agent's rules, clear text does leave")
 
 
+def test_tcp_segments_fit_the_connections_mtu(tenant, vm):
+    tunnel = established(Tunnel(tenant, mtu=1200), vm)
+    host = tunnel.remote_hosts[0]
+    listen = f"import socket; s = socket.create_server(('{host}', 5001)); s.settimeout(10); s.accept()[0].recv(1)"
+    connect = (
+        f"import socket; s = socket.create_connection(('{host}', 5001), 5);"
+        "print(s.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG))"
+    )
+    sh("site", f'python3 -c "{listen}" >/dev/null 2>&1 & sleep 1')
+    assert int(sh("gw1", f'ip netns exec {vm} python3 -c "{connect}"').stdout) <= 1200 - 40
+
+
 @pytest.mark.parametrize("mtu", [1500, 1200])
 def test_tcp_fits_the_tunnel_whichever_side_connects(tenant, vm, mtu):
     tunnel = established(Tunnel(tenant, mtu=mtu), vm)
@@ -44,15 +56,3 @@ def test_tcp_fits_the_tunnel_whichever_side_connects(tenant, vm, mtu):
 def test_large_packets_pass_both_ways(tunnel, tenant, vm):
     for size in (1300, tenant.network["mtu"] - 28, 4000):
         soon(lambda: tunnel.carries(vm, options=f"-M dont -s {size}"), f"{size} bytes reach the site and return")
-
-
-def test_changes_to_one_connection_cost_another_no_packet(tunnel, tenant, vm):
-    with lossless(tunnel, vm):
-        second = established(Tunnel(tenant), vm)
-        second.edit(mtu=1300, psk="the new key")
-        soon(lambda: not second.children(), "the SA made with the old key goes")
-        second.edit(admin_state_up=False)
-        soon(lambda: second.status() == "DOWN", "it is DOWN")
-        second.delete()
-        tunnel.edit(name="renamed")
-        throughout(lambda: tunnel.status() == "ACTIVE", 2, "the first stays ACTIVE")

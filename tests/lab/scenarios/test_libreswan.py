@@ -9,7 +9,18 @@ from pathlib import Path
 import jinja2
 import pytest
 
-from lab import LAB, Tunnel, blocked, established, kill, lossless, sh, soon, spis, throughout
+from lab import (
+    LAB,
+    Tunnel,
+    blocked,
+    established,
+    kill,
+    lossless,
+    sh,
+    soon,
+    spis,
+    throughout,
+)
 from lab.agent import UID, unprivileged
 
 HERE = Path(__file__).parents[1]

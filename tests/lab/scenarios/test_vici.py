@@ -1,11 +1,19 @@
-"""Work that would change nothing is left out, and work that is needed never is."""
+"""The VICI driver leaves out work that would change nothing, and drives strongSwan 5 and 6."""
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
-from lab import Tunnel, established, soon, spis
+from lab import (
+    Tunnel,
+    established,
+    kill,
+    lossless,
+    soon,
+    spis,
+)
 
 
 def holdings(agent, tenant):
@@ -57,3 +65,24 @@ def test_a_quiet_daemon_is_not_polled_until_it_does_something(reconfigure, agent
     logged = agent.follow_log()
     tunnel.rekey_from_site()
     soon(lambda: logged().count("finished a pass") >= 5, "the polls resume")
+
+
+@pytest.mark.slow
+def test_strongswan_6(binary, reconfigure, agent, tenant, vm):
+    agent.wipe()
+    reconfigure(command=f"{Path(__file__).parents[1] / 'debian13'} {binary}")
+    tunnels = [Tunnel(tenant), Tunnel(tenant, ike={"ike_version": "v1"})]
+    for tunnel in tunnels:
+        established(tunnel, vm)
+    with agent.charon(tenant) as charon:
+        assert charon.version()["version"].startswith(b"6.")
+        assert any(key.startswith(b"loaded_") for key in charon.get_shared()["keys"])
+
+    with lossless(tunnels[1], vm):
+        tunnels[0].edit(psk="the new key")
+        soon(lambda: agent.reason(tunnels[0]) == "authentication-failed", "the new key is tried")
+        agent.stop()
+        agent.start().wait_ready()
+    before = spis(tunnels[1])
+    kill(agent.daemon_pids(tenant.namespace))
+    soon(lambda: spis(tunnels[1]) - before and tunnels[1].carries(vm), "a dead daemon is replaced")

@@ -1,0 +1,100 @@
+"""The container images, which `tests/packaging/build` makes, as OpenStack-Helm runs them."""
+
+import json
+import shlex
+import shutil
+import signal
+import time
+
+import pytest
+import yaml
+
+from lab import PATIENCE, Pinger, Tunnel, established, kill, processes, sh, soon, spis
+from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
+
+
+class Image:
+    """Starts programs as an engine would for a privileged container with the host's network."""
+
+    def __init__(self, name):
+        self.config = json.loads((BUILT / name / "image.json").read_text())["OCIv1"]["config"]
+
+    def command(self, words):
+        user = ["setpriv", "--reuid", self.config["User"], "--regid", "neutron", "--clear-groups"]
+        own_pids = ["unshare", "--pid", "--fork", "--kill-child"]
+        return shlex.join([*own_pids, str(ENTER), str(ROOT), "env", "-i", *self.config["Env"], *user, *words])
+
+    def passes(self, probe):
+        values = yaml.safe_load((SOURCE / "etc" / "helm" / "values.yaml").read_text())
+        words = values["pod"]["probes"]["ovn_vpn_agent"]["ovn_vpn_agent"][probe]["params"]["exec"]["command"]
+        return sh("gw1", self.command(words), check=False).returncode == 0
+
+
+def end_container(agent):
+    """The agent is the container's first process, so all others end with it."""
+    kill(children(agent.process), signal.SIGTERM)
+    assert agent.process.wait(PATIENCE) == 0
+    agent.stop()
+
+
+@pytest.mark.shipping
+@pytest.mark.parametrize("name", ["strongswan", "libreswan"])
+def test_an_image_has_what_openstack_helm_runs(agent, name):
+    daemon = {"strongswan": "/usr/lib/ipsec/charon", "libreswan": "ipsec pluto"}[name]
+    with writable_copy(name, agent):
+        image = Image(name)
+        assert output(image.command(["id", "-u", "neutron"])) == image.config["User"] == "42424"
+        assert output(image.command([NAME, "--version"])).startswith(NAME)
+        assert name in output(f"{ENTER} {ROOT} {daemon} --version").lower()
+        inside("echo 127.0.0.1 gw1.example.org gw1 >/etc/hosts")
+        init = "mkdir -p /tmp/pod-shared; chown 42424 /tmp/pod-shared; hostname --fqdn | tee /tmp/pod-shared/host"
+        assert inside(f"/bin/bash -ec '{init}'") == "gw1.example.org"
+
+
+@pytest.fixture
+def image(agent):
+    with writable_copy("strongswan", agent):
+        # Debian's strongSwan depends on iproute2. The agent does not.
+        inside("rm -f /usr/bin/ip /usr/sbin/ip")
+        yield Image("strongswan")
+
+
+@pytest.mark.shipping
+def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agent, tenant, vm, outage):
+    assert not image.passes("liveness")
+    reconfigure(command=image.command(image.config["Cmd"]))
+    # The algorithms that Debian keeps in its package of extra plugins.
+    tunnel = Tunnel(
+        tenant,
+        ike={"encryption_algorithm": "aes-128-ccm-16", "auth_algorithm": "aes-cmac", "pfs": "group14"},
+        esp={"encryption_algorithm": "aes-128", "auth_algorithm": "aes-xcbc", "pfs": "group14"},
+        proposal="aes128ccm16-prfaescmac-modp2048",
+        esp_proposal="aes128-aesxcbc-modp2048",
+    )
+    established(tunnel, vm)
+    assert {user_of(pid) for pid in agent.daemon_pids(tenant.namespace)} == {42424}
+    assert image.passes("readiness") and image.passes("liveness")
+
+    for _ in range(3):
+        before = spis(tunnel)
+        with Pinger(tunnel, vm) as pinger:
+            pinger.wait_for_answers()
+            start = time.monotonic()
+            end_container(agent)
+            assert not agent.daemon_pids() and agent.namespaces() == {tenant.namespace}
+            # The chart's state_path is an emptyDir.
+            shutil.rmtree(agent.state)
+            answered = len(pinger.answered())
+            agent.start()
+            soon(lambda: len(pinger.answered()) > answered, "traffic is back")
+            print(f"traffic was back {time.monotonic() - start:.1f} s after the container was told to stop")
+        assert spis(tunnel) - before
+
+    daemons = agent.daemon_pids()
+    tunnel.delete()
+    soon(lambda: not agent.namespaces() and not daemons & {pid for pid, *_ in processes()}, "it cleans up")
+
+    outage.begin("rabbit")
+    soon(lambda: not image.passes("readiness"), "it is not ready without a broker")
+    assert image.passes("liveness")
+    end_container(agent)

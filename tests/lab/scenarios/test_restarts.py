@@ -1,0 +1,56 @@
+"""Tunnels outlive the agent, and return after the chassis has lost them."""
+
+import signal
+import uuid
+
+import pytest
+
+from lab import Tunnel, established, lossless, sh, soon, spis, throughout
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_an_agent_restart_keeps_the_sa(tunnel, agent, vm, how):
+    before = spis(tunnel)
+    agent.stop(how)
+    assert tunnel.carries(vm)
+    agent.start()
+    throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 20, "the same SA carries traffic")
+
+
+def test_tunnels_return_after_a_power_cut(tunnel, agent, vm):
+    before = spis(tunnel)
+    agent.power_cycle()
+    agent.start()
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
+
+
+def test_tunnels_can_be_restored_from_disk_while_neutron_is_down(reconfigure, tunnel, agent, vm, outage):
+    reconfigure("[vpnagent]\nrestore_from_disk = true")
+    soon(lambda: agent.ask("health").returncode == 0, "the agent has synchronised")
+    before = spis(tunnel)
+    outage.begin("rpc")
+    agent.power_cycle()
+    agent.start()
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
+
+
+def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
+    """A crash can leave a namespace's file without its mount, and a pid file that names a stranger."""
+    agent.stop()
+    stray, run = f"qvpn-{uuid.uuid4()}", agent.state / "ipsec" / tenant.router.id / "var" / "run"
+    sh("gw1", f"touch /run/netns/{tenant.namespace} /run/netns/{stray}")
+    run.mkdir(parents=True, exist_ok=True)
+    (run / "charon.pid").write_text(f"{tenant.site.process.pid}\n")
+    (run / "charon.vici").touch()
+    tunnel = Tunnel(tenant)
+    agent.start()
+    established(tunnel, vm)
+    soon(lambda: stray not in agent.namespaces(), "the file of no router goes")
+
+
+def test_a_second_instance_is_kept_out(tunnel, agent, vm):
+    with lossless(tunnel, vm):
+        second = agent.ask()
+    assert second.returncode == 1
+    assert "lock" in (second.stdout + second.stderr).lower()
+    assert agent.shown(tunnel)["status"] == "ACTIVE"

@@ -1,0 +1,28 @@
+"""What nobody announces is found by the periodic fetch, or on SIGHUP."""
+
+import signal
+
+from lab import LAB, Tunnel, established, lossless, soon, sql, throughout
+
+
+def test_a_lost_notification_is_made_up_for(reconfigure, agent, tunnel, tenant):
+    reconfigure("[vpnagent]\nresync_interval = 10")
+    agent.wait_ready()
+    sql(f"update vpnservices set admin_state_up = 0 where id = '{tenant.service.id}'")
+    soon(lambda: not tunnel.children(), "the change is noticed", extra=15)
+
+
+def test_sighup_reloads_and_resynchronises_and_drops_no_tunnel(reconfigure, tunnel, tenant, agent, vm):
+    second, extra = established(Tunnel(tenant), vm), LAB / agent.host / "extra.conf"
+    with lossless(tunnel, vm):
+        log = agent.follow_log()
+        extra.write_text("[DEFAULT]\ndebug = perhaps\n")
+        agent.process.send_signal(signal.SIGHUP)
+        soon(lambda: "extra.conf" in log(), "a bad file is named")
+        throughout(agent.running, 1, "the agent carries on")
+
+        sql("update ipsec_site_connections set admin_state_up = 0 where id = %s", second.connection.id)
+        extra.write_text("[DEFAULT]\ndebug = true\n")
+        agent.process.send_signal(signal.SIGHUP)
+        soon(lambda: not second.children(), "a change that nobody announced is found")
+        soon(lambda: "DEBUG" in log(), "the new log level applies")
