@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod cli;
+mod compat;
 pub mod config;
 pub mod drivers;
 pub mod heartbeat;

@@ -11,9 +11,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
     agent::{Event, Trace},
-    config::Config,
-    drivers::{self, Driver, Observations, Site},
-    model::{Depth, Job, Outcome, RouterId},
+    config::{Additions, Config},
+    drivers::{AnyDriver as Driver, Observations, RouterContext as Site},
+    model::{Depth, Job, Notify, Outcome, RouterId},
     namespace::{self, DriftWatch, Namespace, Network},
     ovsdb::Switch,
     restore::Store,
@@ -33,17 +33,18 @@ pub struct Routers {
 }
 
 impl Routers {
-    pub fn new(
+    pub(crate) fn with_notices(
         config: &Config,
+        additions: &Additions,
         switch: Switch,
         events: UnboundedSender<Event>,
-        daemons: drivers::Events,
+        notify: Notify,
     ) -> Result<Self> {
         Ok(Self {
             base: config.ipsec.config_base_dir.clone(),
             network: Network::new(switch.clone(), config.ports.clone())?,
             switch,
-            driver: Driver::new(&config.ipsec, daemons)?,
+            driver: Driver::new(&config.ipsec, additions.driver, notify)?,
             store: Store::new(&config.ipsec.config_base_dir),
             stores_routers: config.restore_from_disk,
             events,

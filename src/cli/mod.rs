@@ -48,10 +48,11 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let config = Config::load(arguments)?;
+    let (config, additions) = Config::load_with_additions(arguments)?;
     let log = logging::init(&config.logging)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    block_on(runtime::run(arguments, &config, &log)).inspect_err(|error| tracing::error!("{error:#}"))
+    block_on(runtime::serve(arguments, &config, &additions, &log))
+        .inspect_err(|error| tracing::error!("{error:#}"))
 }
 
 /// Returns what to print.

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use super::{
+    additions::Additions,
     advice,
     arguments::Arguments,
     environment::Environment,
@@ -50,6 +51,13 @@ impl Config {
     pub fn load_in(arguments: &Arguments, environment: &Environment) -> Result<Self, Error> {
         let sources = Sources::read(arguments, environment)?;
         Self::build(&sources, &mut Values::resolve(&sources, environment)?, environment)
+    }
+
+    pub(crate) fn load_with_additions(arguments: &Arguments) -> Result<(Self, Additions), Error> {
+        let environment = Environment::of_this_process();
+        let sources = Sources::read(arguments, &environment)?;
+        let mut values = Values::resolve(&sources, &environment)?;
+        Ok((Self::build(&sources, &mut values, &environment)?, Additions::read(&values)?))
     }
 
     pub(super) fn build(

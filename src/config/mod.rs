@@ -3,6 +3,7 @@
 //! `arguments` and `sources` find and layer the files, which `ini` parses. `resolve` gives each
 //! entry of `options` a typed value, and `parts` turns those into the fields of [`Config`].
 
+mod additions;
 mod advice;
 mod agent;
 mod arguments;
@@ -18,6 +19,7 @@ mod sources;
 mod template;
 mod values;
 
+pub(crate) use additions::{Additions, DriverKind};
 pub use agent::Config;
 pub use arguments::Arguments;
 pub use check::{check, check_in};

@@ -148,6 +148,8 @@ const VPNAGENT: &[Spec] = &[
         is("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.OvnStrongSwanDriver"),
         "The IPsec daemon: a class path that ends in `OvnStrongSwanDriver` or `OvnLibreSwanDriver`, or \
          `strongswan` or `libreswan`. Repeats must name the same daemon."),
+    option("driver", Choice(&["auto", "vici", "starter", "libreswan"]), is("auto"),
+        "Pins the driver, whatever `vpn_device_driver` says."),
     option("resync_interval", at_least(0), is("900"),
         "Seconds between full fetches from Neutron, in case a notification was lost; 0 is never."),
     option("strict_proposals", Boolean, OFF,

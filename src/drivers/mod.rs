@@ -11,8 +11,8 @@ pub use site::{Events, Observations, Site};
 
 use self::{libreswan::Pluto, starter::Starter, strongswan::charon::Installation};
 use crate::{
-    config::{IpsecDaemon, IpsecOptions, TemplatePaths},
-    model::RouterId,
+    config::{DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
+    model::{DaemonEvent, Notify, RouterId},
 };
 
 pub enum Driver {
@@ -60,5 +60,41 @@ impl Driver {
             Self::Starter(driver) => driver.forget(router),
             Self::Libreswan(driver) => driver.forget(router),
         }
+    }
+}
+
+pub(crate) use site::Site as RouterContext;
+
+/// The driver that the options select.
+pub(crate) struct AnyDriver(Driver);
+
+impl AnyDriver {
+    pub fn new(options: &IpsecOptions, pinned: Option<DriverKind>, notify: Notify) -> Result<Self> {
+        let (events, mut received) = tokio::sync::mpsc::unbounded_channel::<(RouterId, DaemonEvent)>();
+        tokio::spawn(async move {
+            while let Some((router, event)) = received.recv().await {
+                notify(router, event.into());
+            }
+        });
+        Ok(Self(match pinned {
+            None => Driver::new(options, events)?,
+            Some(DriverKind::Vici) => Driver::StrongSwan(strongswan::Driver::new(options, events)?),
+            Some(DriverKind::Starter) => Driver::Starter(files::Driver::new(
+                Starter::new(Installation::find()?, options)?,
+                options,
+                events,
+            )?),
+            Some(DriverKind::Libreswan) => {
+                Driver::Libreswan(files::Driver::new(Pluto::find(options)?, options, events)?)
+            }
+        }))
+    }
+
+    pub async fn converge(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
+        self.0.converge(context).await
+    }
+
+    pub fn forget(&self, router: RouterId) {
+        self.0.forget(router);
     }
 }

@@ -5,6 +5,7 @@ mod identity;
 mod ids;
 mod job;
 mod links;
+mod notice;
 mod policy;
 mod router;
 pub mod snapshot;
@@ -23,6 +24,7 @@ pub use identity::Identity;
 pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
+pub(crate) use notice::{Failure, Notice, Notify};
 pub use policy::{
     AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,
 };

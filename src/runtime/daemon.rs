@@ -23,7 +23,7 @@ use tracing::{error, info, warn};
 use super::{effects::Performer, host, memory, questions::Desk};
 use crate::{
     agent::{self, Agent, Event},
-    config::{Arguments, Config},
+    config::{Additions, Arguments, Config},
     heartbeat, logging,
     model::{DaemonEvent, SwitchEvent},
     namespace,
@@ -47,7 +47,12 @@ enum Input {
     Stop,
 }
 
-pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) -> Result<()> {
+pub async fn serve(
+    arguments: &Arguments,
+    config: &Config,
+    additions: &Additions,
+    log: &logging::Handle,
+) -> Result<()> {
     host::check_capabilities()?;
     let _lock = host::lock(&config.ipsec.config_base_dir)?;
     host::raise_open_file_limit();
@@ -55,7 +60,7 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
     info!(version = env!("CARGO_PKG_VERSION"), host = config.host, "starting");
 
     let mut tasks = JoinSet::new();
-    let (mut performer, inputs) = start(config, &mut tasks).await?;
+    let (mut performer, inputs) = start(config, additions, &mut tasks).await?;
     let mut inputs = std::pin::pin!(inputs.ready_chunks(BATCH));
     // Chassis that started together should not fetch together.
     let resync_interval =
@@ -130,6 +135,7 @@ pub async fn run(arguments: &Arguments, config: &Config, log: &logging::Handle) 
 
 async fn start(
     config: &Config,
+    additions: &Additions,
     tasks: &mut JoinSet<&'static str>,
 ) -> Result<(Performer, impl Stream<Item = Input> + use<>)> {
     let (own, own_events) = mpsc::unbounded_channel();
@@ -141,7 +147,13 @@ async fn start(
 
     let (switch, switch_task) = Switch::start(config.switch.clone(), switch_sender);
     let (neutron, rpc_task) = rpc::start(config.rpc.clone(), rpc_sender);
-    let routers = Routers::new(config, switch.clone(), own.clone(), daemons)?;
+    let routers = Routers::with_notices(
+        config,
+        additions,
+        switch.clone(),
+        own.clone(),
+        crate::compat::notify_through(daemons),
+    )?;
     // Before any answer from Neutron can be judged.
     own.send(Event::Found(routers.find()?)).ok();
     let metrics = Metrics::default();

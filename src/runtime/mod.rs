@@ -6,4 +6,6 @@ pub mod host;
 mod memory;
 mod questions;
 
-pub use daemon::run;
+pub(crate) use daemon::serve;
+
+pub use crate::compat::agent::run;

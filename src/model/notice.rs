@@ -1,0 +1,31 @@
+//! What the watcher of a router's IPsec daemon notices between passes.
+
+use std::sync::Arc;
+
+use super::{ConnectionId, Reason, RouterId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Notice {
+    /// SAs came or went, so they should be listed.
+    SasChanged,
+    /// Nothing has happened to any SA for a while, and a notice will tell when something does.
+    Idle,
+    /// An exchange has begun since `Idle`. A list made now could miss an SA that is being rekeyed.
+    Busy,
+    /// The daemon ended or stopped answering.
+    Lost,
+    /// A negotiation failed, or with `DeadPeer` an SA did.
+    Failed(ConnectionId, Failure),
+    /// The daemon logged a line about a connection.
+    Logged(ConnectionId, String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Failure {
+    pub reason: Reason,
+    /// The line of the daemon's log that showed it. A peer may have chosen a part of it.
+    pub words: String,
+}
+
+/// Receives the notices of every router's watcher.
+pub(crate) type Notify = Arc<dyn Fn(RouterId, Notice) + Send + Sync>;
