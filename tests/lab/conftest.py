@@ -11,6 +11,7 @@ import jinja2
 import pytest
 
 from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, established, soon
+from lab.agent import IN_DEBIAN13
 
 STOCK_TEMPLATES = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
 TEMPLATE_OPTIONS = {
@@ -18,6 +19,32 @@ TEMPLATE_OPTIONS = {
     "ipsec_secret_template": "ipsec.secret.template",
     "strongswan_config_template": "strongswan.conf.template",
 }
+
+
+# The guest has one chassis, and the servers run outside it.
+NOT_IN_GUEST = {"outage": "it stops servers", "other": "it needs two chassis"}
+
+
+def why_not_in_guest(item):
+    if marker := item.get_closest_marker("not_in_guest"):
+        return marker.args[0]
+    return next((reason for fixture, reason in NOT_IN_GUEST.items() if fixture in item.fixturenames), None)
+
+
+def expected_seconds(item):
+    marker = item.get_closest_marker("takes")
+    return marker.args[0] if marker else 0
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    if "GUEST" in os.environ:
+        for item in items:
+            if reason := why_not_in_guest(item):
+                item.add_marker(pytest.mark.skip(reason=f"not in the guest: {reason}"))
+    # Labs that share the scenarios finish together if the short ones come last.
+    if "LAB_CLAIMS" in os.environ:
+        items.sort(key=expected_seconds, reverse=True)
 
 
 def pytest_runtestloop(session):
@@ -69,16 +96,37 @@ def site(_site):
         _site.forget(name)
 
 
+@pytest.fixture
+def driver(request):
+    """Gives $DRIVER, unless the scenario's `driver` marker leaves it out: then the first that the marker names.
+
+    A scenario that must run once for each of several drivers has "driver" as a parameter, which replaces this.
+    """
+    marker = request.node.get_closest_marker("driver")
+    if marker and os.environ["DRIVER"] not in marker.args:
+        return marker.args[0]
+    return os.environ["DRIVER"]
+
+
+def copy_of_agent(name):
+    copy = LAB / name
+    copy.unlink(missing_ok=True)
+    return str(shutil.copy(Agent().command, copy))
+
+
 @pytest.fixture(scope="session")
 def _agent():
     agent = Agent()
+    if os.environ.get("DEBIAN13"):
+        agent.command = f"{IN_DEBIAN13} {copy_of_agent('agent-for-debian13')}"
     yield agent
     agent.wipe()
 
 
 @pytest.fixture
-def agent(_agent, request):
+def agent(_agent, driver, request):
     request.node.agent_log = _agent.follow_log()
+    _agent.use_driver(driver)
     if not _agent.running():
         _agent.start()
     yield _agent.wait_alive()
@@ -86,11 +134,9 @@ def agent(_agent, request):
 
 
 @pytest.fixture
-def binary(_agent):
+def binary():
     """A copy that any user can reach."""
-    copy = LAB / "neutron-ovn-vpn-agent"
-    copy.unlink(missing_ok=True)
-    return str(shutil.copy(_agent.command, copy))
+    return copy_of_agent("neutron-ovn-vpn-agent")
 
 
 @pytest.fixture
@@ -125,8 +171,11 @@ def _idle_tenants():
 
 
 @pytest.fixture
-def new_tenant(agent, site, _idle_tenants):
+def new_tenant(agent, site, driver, request, _idle_tenants):
     """Gives tenants on gw1 with no connection. One costs Neutron seconds of CPU, so they are used again."""
+    is_for_libreswan = request.node.get_closest_marker("driver") is not None
+    if driver == "libreswan" and not is_for_libreswan and (LAB / "userspace-esp").exists():
+        pytest.skip("Libreswan carries traffic only where the kernel has ESP: set KERNEL=1")
     taken = []
 
     def take(*cidrs, dual_stack=False):
@@ -167,9 +216,9 @@ def tunnel(tenant, vm):
 
 
 @pytest.fixture
-def other(agent):
+def other(agent, driver):
     """An agent on the second chassis."""
-    other = Agent("gw2", config=agent.config).start().wait_alive().wait_ready()
+    other = Agent("gw2", agent.command, agent.config).use_driver(driver).start().wait_alive().wait_ready()
 
     def has_asked_twice():
         status = other.status()

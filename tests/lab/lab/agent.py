@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -12,13 +13,16 @@ from pathlib import Path
 
 import vici
 
-from .hosts import LAB, enter, processes, serial, sh
+from .hosts import CLOUD, LAB, enter, processes, serial, sh
 from .neutron import api
 from .waiting import soon, until
 
 IPSEC_DAEMONS = {"charon", "starter", "pluto"}
 CAPABILITIES = ("net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override")
 UID = 42424
+# These run a command with Debian 12's Libreswan 4, and in Debian 13 with strongSwan 6 and Libreswan 5.
+WITH_LIBRESWAN = CLOUD.with_name("libreswan")
+IN_DEBIAN13 = CLOUD.with_name("debian13")
 
 
 def unprivileged(command, capabilities=CAPABILITIES):
@@ -44,13 +48,27 @@ class Agent:
         self.command = self.PYTHON if command == "python" else command
         self.state = LAB / host / "state"
         self.log = LAB / "log" / f"{host}-agent.log"
+        self.main_file = LAB / host / "agent.conf"
+
+    def use_driver(self, driver):
+        """Sets the chassis's `[vpnagent] driver`. A change wipes the chassis, which the old driver has used."""
+        text = self.main_file.read_text()
+        if f"\ndriver = {driver}\n" in text:
+            return self
+        self.wipe()
+        if driver == "libreswan":
+            sh(self.host, f"{WITH_LIBRESWAN} --mount")
+        # Every file's vpn_device_driver counts, so a later file could not override this one.
+        text = re.sub(r"Ovn\w+Driver", "OvnLibreSwanDriver" if driver == "libreswan" else "OvnStrongSwanDriver", text)
+        self.main_file.write_text(re.sub(r"(?m)^driver = .*", f"driver = {driver}", text))
+        return self
 
     def argv(self, *words):
         return [
             *shlex.split(self.command),
             *words,
             "--config-file",
-            LAB / self.host / "agent.conf",
+            self.main_file,
             "--config-file",
             LAB / self.host / "extra.conf",
         ]

@@ -3,6 +3,8 @@
 import itertools
 import uuid
 
+import pytest
+
 from lab import PROJECT, Resource, Tunnel, established, soon, sql
 
 # The API's names, and strongSwan's.
@@ -35,7 +37,9 @@ def insert(tunnel):
     tunnel.connection = Resource.existing("vpn/ipsec-site-connections", "ipsec_site_connection", row["id"])
 
 
+@pytest.mark.driver("vici", "starter")
 def test_every_algorithm_is_negotiated(reconfigure, agent, tenant, vm):
+    """Libreswan lacks some of them."""
     reconfigure("[vpnagent]\nstrict_proposals = true")
     # The six ciphers that need a hash for integrity come first, so that all five serve as one.
     suites = list(zip(CIPHERS, itertools.cycle(HASHES), itertools.cycle(GROUPS)))

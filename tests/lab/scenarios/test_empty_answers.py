@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from lab import service, sh, soon, spis, throughout
 
 
@@ -32,6 +34,7 @@ def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunne
     outage.begin("rpc")
 
 
+@pytest.mark.not_in_guest("it stops servers")
 def test_a_restarted_rpc_server_that_knows_no_agent_yet_deletes_nothing(tunnel, agent, vm):
     """Until the agent's next heartbeat, for which nobody asks here, the server answers with an empty list."""
     before = spis(tunnel)

@@ -12,6 +12,9 @@ import yaml
 from lab import PATIENCE, Pinger, Tunnel, established, kill, processes, sh, soon, spis
 from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
 
+# What is shipped pins no driver.
+pytestmark = pytest.mark.driver("auto")
+
 
 class Image:
     """Starts programs as an engine would for a privileged container with the host's network."""

@@ -10,7 +10,6 @@ import jinja2
 import pytest
 
 from lab import (
-    LAB,
     Tunnel,
     blocked,
     established,
@@ -21,27 +20,24 @@ from lab import (
     spis,
     throughout,
 )
-from lab.agent import UID, unprivileged
+from lab.agent import IN_DEBIAN13, UID, WITH_LIBRESWAN, unprivileged
 
-HERE = Path(__file__).parents[1]
-WRAPPERS = {4: HERE / "libreswan", 5: HERE / "debian13"}
+pytestmark = pytest.mark.driver("libreswan")
+
+WRAPPERS = {4: WITH_LIBRESWAN, 5: IN_DEBIAN13}
 V1 = {"ike_version": "v1"}
 both_versions = pytest.mark.parametrize("version", WRAPPERS)
 
 
 @pytest.fixture
 def libreswan(binary, reconfigure, agent):
-    """Restarts the agent with one version of Libreswan. Every file's `vpn_device_driver` counts, so it edits one."""
-    path = LAB / agent.host / "agent.conf"
-    usual = path.read_text()
+    """Restarts the agent with one version of Libreswan."""
 
     def use(version, config="", is_root=True):
         agent.wipe()
-        path.write_text(usual.replace("OvnStrongSwanDriver", "OvnLibreSwanDriver"))
         reconfigure(config, f"{WRAPPERS[version]} {binary if is_root else unprivileged(binary)}")
 
-    yield use
-    path.write_text(usual)
+    return use
 
 
 def says(agent, tunnel, reason):

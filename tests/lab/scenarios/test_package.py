@@ -12,6 +12,9 @@ import pytest
 from lab import LAB, Tunnel, enter, established, lossless, sh, soon, spis
 from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
 
+# What is shipped pins no driver.
+pytestmark = pytest.mark.driver("auto")
+
 UNIT = SOURCE / "etc" / "systemd" / f"{NAME}.service"
 NOTIFY_SOCKET = LAB / "gw1" / "notify"
 

@@ -13,6 +13,7 @@ def test_peers_of_both_families_on_a_dual_stack_network(new_tenant):
     assert six.children()[0]["ike"]["remote-host"].decode() == tenant.address6
 
 
+@pytest.mark.not_in_guest("Neutron does not see the guest's /etc/hosts")
 def test_a_peer_given_by_name(tenant, vm):
     """Neutron 29 resolves the name itself, once, and stores the address."""
     name_host("branch.example.org", "198.18.0.7")

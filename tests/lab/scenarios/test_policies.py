@@ -51,7 +51,9 @@ def test_ah_with_esp_is_an_error_for_that_connection_alone(agent, tunnel, tenant
     assert (tunnel.status(), tenant.service.status(), both.children()) == ("ACTIVE", "ACTIVE", [])
 
 
+@pytest.mark.driver("vici", "starter")
 def test_a_peer_outside_the_policy_is_accepted_unless_proposals_are_strict(reconfigure, agent, tenant, vm):
+    """Libreswan always offers the policy alone."""
     settings = {"proposal": "aes256-sha512-modp2048", "esp_proposal": "aes256-sha512"}
     lenient = established(Tunnel(tenant, **settings), vm)
     assert agent.shown(lenient)["tunnel"]["follows_policy"] is False

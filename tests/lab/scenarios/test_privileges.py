@@ -1,5 +1,6 @@
 """The agent needs few privileges, and keeps keys from other users."""
 
+import base64
 import stat
 from pathlib import Path
 
@@ -54,12 +55,14 @@ def test_a_read_only_proc_sys_does_not_stop_forwarding(reconfigure, tenant, vm):
 def test_no_other_user_can_read_a_key_or_reach_a_socket(reconfigure, agent, tunnel):
     reconfigure("[vpnagent]\nrestore_from_disk = true")
 
-    def key_files():
-        files = (path for path in agent.state.rglob("*") if path.is_file())
-        return [path for path in files if tunnel.fields["psk"].encode() in path.read_bytes()]
+    def files_with(text):
+        return [path for path in agent.state.rglob("*") if path.is_file() and text in path.read_bytes()]
 
-    soon(key_files, "the router is saved")
-    assert {stat.S_IMODE(path.stat().st_mode) for path in key_files()} == {0o600}
+    key = tunnel.fields["psk"].encode()
+    soon(lambda: files_with(key), "the router is saved")
+    # The starter and Libreswan have the key in Base64, in ipsec.secrets.
+    key_files = files_with(key) + files_with(base64.b64encode(key))
+    assert {stat.S_IMODE(path.stat().st_mode) for path in key_files} == {0o600}
     sockets = [path for path in agent.state.rglob("*") if path.is_socket()]
     assert sockets
     for path in sockets:

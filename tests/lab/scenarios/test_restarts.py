@@ -39,9 +39,11 @@ def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
     agent.stop()
     stray, run = f"qvpn-{uuid.uuid4()}", agent.state / "ipsec" / tenant.router.id / "var" / "run"
     sh("gw1", f"touch /run/netns/{tenant.namespace} /run/netns/{stray}")
-    run.mkdir(parents=True, exist_ok=True)
-    (run / "charon.pid").write_text(f"{tenant.site.process.pid}\n")
-    (run / "charon.vici").touch()
+    (run / "pluto").mkdir(parents=True, exist_ok=True)
+    for pid_file in ("charon.pid", "starter.charon.pid", "pluto/pluto.pid"):
+        (run / pid_file).write_text(f"{tenant.site.process.pid}\n")
+    for socket in ("charon.vici", "charon.ctl", "pluto/pluto.ctl"):
+        (run / socket).touch()
     tunnel = Tunnel(tenant)
     agent.start()
     established(tunnel, vm)

@@ -29,7 +29,9 @@ def without_vici(binary, reconfigure, agent):
     reconfigure(command=f"unshare --mount --propagation unchanged sh -e {wrapper} {unprivileged(binary)}")
 
 
+@pytest.mark.driver("auto")
 def test_an_operators_template_is_used_and_a_broken_one_harms_nothing(templates, reconfigure, agent, tenant, vm):
+    """With `driver = auto`, the template alone selects the starter."""
     template = LAB / "templates/ipsec.conf.template"
     good = template.read_text().replace("    type=", "    # {{ipsec_site_connection.description}}\n    type=")
     template.write_text(good)
@@ -54,6 +56,7 @@ def test_an_operators_template_is_used_and_a_broken_one_harms_nothing(templates,
         soon(lambda: not second.children(), "a connection can be disabled without a template")
 
 
+@pytest.mark.driver("starter")
 def test_templates_work_without_root(templates, binary, reconfigure, agent, tenant, vm):
     agent.wipe()
     reconfigure(templates, unprivileged(binary))
@@ -73,6 +76,7 @@ def test_templates_work_without_root(templates, binary, reconfigure, agent, tena
 
 
 @pytest.mark.slow
+@pytest.mark.driver("auto")
 def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tenant, vm):
     first = established(Tunnel(tenant, ike={"ike_version": "v1"}, remotes=2), vm)
     soon(lambda: first.carries(vm, remote=1), "IKEv1 carries each pair")

@@ -8,6 +8,7 @@ from lab import Agent, Tunnel, established, lossless, soon, spis, throughout, un
 from lab.agent import CAPABILITIES, unprivileged
 
 
+@pytest.mark.driver("vici", "starter")
 def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     tenant = new_tenant()
     vm = tenant.add_vm()
@@ -40,6 +41,7 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_root", [True, False], ids=["root", "neutron"])
+@pytest.mark.driver("auto")
 def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconfigure, agent, tenant, vm):
     agent.wipe()
     reconfigure(templates, binary if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,9 @@ from lab import (
     soon,
     spis,
 )
+from lab.agent import IN_DEBIAN13
+
+pytestmark = pytest.mark.driver("vici")
 
 
 def holdings(agent, tenant):
@@ -70,7 +72,7 @@ def test_a_quiet_daemon_is_not_polled_until_it_does_something(reconfigure, agent
 @pytest.mark.slow
 def test_strongswan_6(binary, reconfigure, agent, tenant, vm):
     agent.wipe()
-    reconfigure(command=f"{Path(__file__).parents[1] / 'debian13'} {binary}")
+    reconfigure(command=f"{IN_DEBIAN13} {binary}")
     tunnels = [Tunnel(tenant), Tunnel(tenant, ike={"ike_version": "v1"})]
     for tunnel in tunnels:
         established(tunnel, vm)
