@@ -63,3 +63,13 @@ def test_peer_config_is_all_that_the_site_needs_but_the_key(agent, site, tenant,
     established(tunnel, vm, extra=30)
     soon(lambda: tunnel.carries(vm, 1), "the second subnet is reached")
     assert agent.shown(tunnel)["tunnel"]["follows_policy"]
+
+
+def test_reset_does_not_promise_a_negotiation_that_only_the_peer_can_begin(agent, tenant, vm):
+    tunnel = Tunnel(tenant, initiator="response-only")
+    soon(lambda: agent.reason(tunnel) == "waiting-for-peer", "the connection is loaded")
+    tunnel.initiate_from_site()
+    before = spis(established(tunnel, vm))
+    said = agent.ask("reset", tunnel.connection.id)
+    if "peer" not in (said.stdout + said.stderr).lower():
+        soon(lambda: spis(tunnel) - before, f"it is as reset said: {said.stdout}")

@@ -2,7 +2,9 @@
 
 import os
 
-from lab import Tunnel, established, sh, throughout
+import pytest
+
+from lab import Tunnel, established, kill, sh, soon, spis, throughout
 
 
 def test_an_email_identity(tenant, vm):
@@ -28,3 +30,18 @@ def test_an_identity_cannot_add_settings(tenant, agent):
 def test_keys_that_look_encoded_are_taken_as_typed(tenant, vm):
     for tunnel in [Tunnel(tenant, psk=psk) for psk in ("0x00112233", "0sYWJjZA==")]:
         established(tunnel, vm)
+
+
+@pytest.mark.parametrize("driver", ["vici", "starter"])
+def test_the_key_in_use_still_wins_after_the_daemon_is_replaced(driver, agent, tenant, vm):
+    twins = [Tunnel(tenant, peer="198.18.0.1", admin_state_up=False) for _ in range(2)]
+    newcomer, working = sorted(twins, key=lambda tunnel: tunnel.connection.id)
+    tenant.site.forget(newcomer.name)
+    working.edit(admin_state_up=True)
+    established(working, vm)
+    newcomer.edit(admin_state_up=True)
+    soon(lambda: newcomer.status() == "ERROR", "the second key for the same identities is refused")
+    before = spis(working)
+    kill(agent.daemon_pids(tenant.namespace))
+    soon(lambda: spis(working) - before and working.carries(vm), "the working connection comes back")
+    assert (working.status(), newcomer.status()) == ("ACTIVE", "ERROR")

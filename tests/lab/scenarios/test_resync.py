@@ -2,7 +2,7 @@
 
 import signal
 
-from lab import LAB, Tunnel, established, lossless, soon, sql, throughout
+from lab import LAB, Tunnel, api, established, lossless, public_network, soon, sql, throughout
 
 
 def test_a_lost_notification_is_made_up_for(reconfigure, agent, tunnel, tenant):
@@ -26,3 +26,15 @@ def test_sighup_reloads_and_resynchronises_and_drops_no_tunnel(reconfigure, tunn
         agent.process.send_signal(signal.SIGHUP)
         soon(lambda: not second.children(), "a change that nobody announced is found")
         soon(lambda: "DEBUG" in log(), "the new log level applies")
+
+
+def test_a_changed_external_mtu_is_picked_up_by_the_periodic_fetch(reconfigure, new_tenant):
+    reconfigure("[vpnagent]\nresync_interval = 5\n")
+    tenant = new_tenant()
+    established(Tunnel(tenant), tenant.add_vm())
+    path, usual = f"networks/{public_network()}", tenant.link("vg")["mtu"]
+    api("PUT", path, {"network": {"mtu": 1400}})
+    try:
+        soon(lambda: tenant.link("vg")["mtu"] == 1400, "the port follows its network", extra=15)
+    finally:
+        api("PUT", path, {"network": {"mtu": usual}})

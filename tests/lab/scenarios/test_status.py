@@ -119,3 +119,10 @@ def test_a_port_that_ovn_does_not_bind_here_is_named(agent, tenant, vm):
     finally:
         port.set(**{"binding:host_id": "gw1"})
     established(tunnel, vm)
+
+
+@pytest.mark.parametrize("driver", ["vici", "starter"])
+def test_a_failure_carries_the_daemons_own_words(driver, agent, tenant):
+    tunnel = Tunnel(tenant, proposal="aes256-sha512-modp1024")
+    soon(lambda: agent.reason(tunnel) == "no-ike-proposal", "the reason shows")
+    assert "NO_PROPOSAL_CHOSEN" in (agent.shown(tunnel).get("detail") or "")
