@@ -1,7 +1,5 @@
 """The agent outlasts whatever it depends on."""
 
-import time
-
 from lab import Tunnel, established, lossless, soon, spis, throughout
 
 
@@ -57,12 +55,12 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
     soon(lambda: not tunnel.children() and tunnel.status() == "DOWN", "the change takes effect", extra=45)
 
 
-def test_status_missed_in_a_broker_outage_arrives(tunnel, site, vm, outage):
+def test_status_missed_in_a_broker_outage_arrives(tunnel, agent, site, vm, outage):
     before = spis(tunnel)
     outage.begin("rabbit")
     throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel needs no broker")
     site.forget(tunnel.name)
-    time.sleep(10)
+    soon(lambda: agent.shown(tunnel)["status"] == "DOWN", "the agent has something to report")
     outage.end()
     soon(lambda: tunnel.status() == "DOWN", "the report arrives", extra=90)
     tunnel.configure_site(tunnel.fields["psk"])

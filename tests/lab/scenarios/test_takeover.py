@@ -1,11 +1,19 @@
 """Swapping the Python agent out, and back in."""
 
-import time
+import base64
+import re
 
 import pytest
 
-from lab import Agent, Tunnel, established, lossless, soon, spis, throughout, until
+from lab import Agent, Tunnel, established, lossless, sh, soon, spis, sql, throughout, until
 from lab.agent import CAPABILITIES, unprivileged
+
+# The Python agent otherwise looks at its tunnels once a minute.
+PROMPT_STATUS = "[ipsec]\nipsec_status_check_interval = 5\n"
+
+
+def wait_for_python(tunnel, vm):
+    until(lambda: tunnel.carries(vm) and tunnel.status() == "ACTIVE", 180, "the Python agent's tunnel is up", 0.5)
 
 
 @pytest.mark.driver("vici", "starter")
@@ -14,10 +22,9 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     vm = tenant.add_vm()
     agent.stop()
     tunnel = Tunnel(tenant)
-    python = Agent(command=Agent.PYTHON).start()
+    python = Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
     try:
-        until(lambda: tunnel.carries(vm), 120, "the Python agent's tunnel is up")
-        time.sleep(10)
+        wait_for_python(tunnel, vm)
         before = spis(tunnel)
         python.stop()
 
@@ -30,9 +37,11 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
         agent.stop()
 
         assert agent.ask("release").returncode == 0
+        assert not agent.daemon_pids(tenant.namespace)
+        # Only a report of the Python agent's can now make it ACTIVE.
+        sql("update ipsec_site_connections set status = 'DOWN' where id = %s", tunnel.connection.id)
         python.start()
-        time.sleep(30)
-        until(lambda: tunnel.carries(vm) and tunnel.status() == "ACTIVE", 120, "the tunnel works after a rollback")
+        wait_for_python(tunnel, vm)
     finally:
         python.stop()
         agent.stop()
@@ -60,3 +69,41 @@ def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconf
         soon(lambda: agent.reason(second) == "authentication-failed", "the adopted charon's log is read")
         throughout(lambda: agent.shown(tunnel)["status"] == "ACTIVE", 3, "the inherited tunnel counts")
     assert (spis(tunnel), agent.daemon_pids(tenant.namespace)) == (before, pids)
+
+
+def traps(agent, tenant):
+    """The numbers of the traps' CHILD_SAs, as `ipsec status` shows them."""
+    run = agent.state / "ipsec" / tenant.router.id / "var/run"
+    stroke = f"unshare --mount sh -ec 'mount --bind {run} /var/run; /usr/lib/ipsec/stroke status'"
+    return set(re.findall(r"\{(\d+)\}: +ROUTED", sh("gw1", stroke).stdout))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["vici", "starter"])
+def test_an_sa_whose_key_the_python_agent_replaced_ends_at_the_takeover(driver, agent, tenant, vm):
+    """The site keeps the old key, which the tenant has revoked."""
+    agent.stop()
+    edited, unedited = Tunnel(tenant), Tunnel(tenant)
+    secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
+    python = Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
+    try:
+        for tunnel in (edited, unedited):
+            wait_for_python(tunnel, vm)
+        revoked, kept = spis(edited), spis(unedited)
+
+        old_traps = traps(agent, tenant)
+        edited.edit(psk="the new key")
+        until(lambda: base64.b64encode(b"the new key") in secrets.read_bytes(), 120, "ipsec.secrets has the new key")
+        # The starter sets its traps anew at `ipsec reload`, which follows `ipsec rereadsecrets`.
+        until(lambda: len(traps(agent, tenant) - old_traps) == 2, 120, "charon has the new key", 0.5)
+    finally:
+        python.stop()
+    assert (spis(edited), spis(unedited)) == (revoked, kept) and edited.carries(vm)
+
+    with lossless(unedited, vm):
+        agent.start().wait_ready()
+        soon(lambda: not edited.children(), "the SA that was made with the old key ends", extra=15)
+        soon(lambda: agent.reason(edited) == "authentication-failed", "the new key is tried", extra=15)
+        throughout(lambda: spis(unedited) == kept, 10, "the unedited connection keeps its SA")
+    assert not edited.carries(vm)
+    assert (edited.status(), unedited.status()) == ("DOWN", "ACTIVE")
