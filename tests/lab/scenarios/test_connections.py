@@ -65,6 +65,10 @@ def test_connections_to_one_peer_share_an_ike_sa(agent, site, tenant, vm):
 
 
 def test_status_follows_the_peer(tunnel, site, vm):
+    """LP 1487003 (neutron-vpnaas f8e5d1d7f), LP 2089252 (0bac8169c) and LP 1781354 (321392b9a): Libreswan's status was
+    misread. opnsense/core issues 3707 and 5421, and strongswan issue 823: a tunnel stayed down after its peer came
+    back.
+    """
     site.stop()
     try:
         soon(lambda: tunnel.status() == "DOWN", "the connection is DOWN")
@@ -75,6 +79,7 @@ def test_status_follows_the_peer(tunnel, site, vm):
 
 
 def test_both_ends_initiating_piles_up_no_sas(site, tunnel, vm):
+    """strongswan PRs 541 and 1856, and libreswan issue 2184: child SAs piled up."""
     for _ in range(3):
         before = spis(tunnel)
         site.hang_up(tunnel.name)

@@ -13,6 +13,7 @@ def own_key(name):
 
 
 def test_registers_under_the_id_neutron_expects(agent):
+    """LP 2162970 (neutron-vpnaas 2b5a4a674): a new agent counted as dead until nb_cfg moved."""
     assert agent.record()["id"] == str(uuid.uuid5(uuid.uuid5(CHASSIS_NAMESPACE, "gw1"), "vpn_agent"))
 
 
@@ -21,6 +22,7 @@ def test_acknowledges_nb_cfg(agent):
 
 
 def test_registers_again_when_its_row_is_recreated(agent):
+    """LP 1905700 (neutron 9c236db3bf): an agent that started before its chassis row never registered."""
     wanted = own_key("id")
     sh("control", "ovn-sbctl destroy Chassis_Private gw1")
     soon(lambda: own_key("id") == wanted and own_key("sb-cfg"), "both keys are back")

@@ -12,12 +12,14 @@ def test_an_email_identity(tenant, vm):
 
 
 def test_an_identity_from_an_older_server_arrives_as_typed(tenant, vm):
+    """LP 2143775: an identity's text became configuration."""
     tunnel = Tunnel(tenant, site_id="@R&D")
     tunnel.smuggle(peer_id="R&D")
     established(tunnel, vm)
 
 
 def test_an_identity_cannot_add_settings(tenant, agent):
+    """LP 2143775: a line break in an identity became configuration."""
     marker = f"/run/marker-{os.getpid()}"
     tunnel = Tunnel(tenant, site_id="@x")
     tunnel.smuggle(peer_id=f"x\n    leftfirewall=no\n    leftupdown=touch {marker}\n    leftid={tenant.address}")
@@ -28,6 +30,7 @@ def test_an_identity_cannot_add_settings(tenant, agent):
 
 
 def test_keys_that_look_encoded_are_taken_as_typed(tenant, vm):
+    """The fix for LP 1652909 (neutron-vpnaas 2ec34202f) writes keys in Base64, as some were not ASCII."""
     for tunnel in [Tunnel(tenant, psk=psk) for psk in ("0x00112233", "0sYWJjZA==")]:
         established(tunnel, vm)
 

@@ -34,6 +34,9 @@ def xfrm_state(tenant):
     ],
 )
 def test_the_kernel_carries_the_traffic(tenant, vm, protocol, algorithm, settings):
+    """LP 1487003 (neutron-vpnaas f8e5d1d7f), LP 2089252 (0bac8169c) and LP 1781354 (321392b9a), for DRIVER=libreswan:
+    Libreswan's status was misread.
+    """
     with counted(f"ip protocol {protocol}") as packets:
         established(Tunnel(tenant, **settings), vm)
         assert packets() > 0

@@ -108,6 +108,9 @@ def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, t
 @pytest.mark.kernel
 @both_versions
 def test_pluto_changes_one_connection_and_heals(libreswan, version, agent, tenant, vm):
+    """LP 2146535 (neutron-vpnaas 34f168ac5), LP 1938571 (55558e8f3) and LP 2146308: new Libreswan releases broke the
+    driver.
+    """
     libreswan(version)
     first = established(Tunnel(tenant, remotes=2), vm)
     soon(

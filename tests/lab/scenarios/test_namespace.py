@@ -51,6 +51,7 @@ def test_a_leftover_namespace_goes_at_start(agent):
 
 
 def test_one_broken_router_does_not_hold_up_others(new_tenant, agent):
+    """LP 2127169 (neutron-vpnaas c6d825577): an exception stopped status reports."""
     broken, sound = sorted([new_tenant(), new_tenant()], key=lambda tenant: tenant.service.id)
     agent.stop()
     tunnels = [Tunnel(broken), Tunnel(sound)]

@@ -36,6 +36,7 @@ def test_3des_and_sha1(older_server, reconfigure, agent, tenant, vm):
 
 
 def test_a_peers_name_is_resolved_until_it_works(older_server, agent, tenant, vm):
+    """LP 1423213 (neutron-vpnaas 1659f7f23): a name that did not resolve stayed PENDING_CREATE."""
     bystander = established(Tunnel(tenant), vm, extra=15)
     before = spis(bystander)
     agent.stop()
@@ -54,6 +55,7 @@ def test_a_peers_name_is_resolved_until_it_works(older_server, agent, tenant, vm
 
 
 def test_an_error_from_the_server_is_not_an_empty_answer(tunnel, tenant, vm):
+    """LP 2100911 (neutron-vpnaas 5cf0516b7): the server raised an error when asked for a host's services."""
     before, server_log = spis(tunnel), LAB / "log" / "rpc.log"
     errors = server_log.read_text().count("AddrFormatError")
     tunnel.smuggle(peer_address="branch.example.org")

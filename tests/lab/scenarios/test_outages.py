@@ -8,6 +8,9 @@ def link_is(agent, name, up):
 
 
 def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, outage, tenant, vm):
+    """LP 2162982 (neutron-vpnaas 8f7a37e21): a cast that came before the OVSDB connections broke its handler.
+    vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly.
+    """
     agent.stop()
     tunnel = Tunnel(tenant)
     outage.begin("api", "rpc", "rabbit", "sb", "gw1-ovsdb")
@@ -45,6 +48,7 @@ def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outa
 
 
 def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigure, tunnel, agent, vm, outage):
+    """vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly."""
     reconfigure("[DEFAULT]\nrpc_response_timeout = 3")
     agent.wait_ready()
     outage.begin("rpc")
@@ -56,6 +60,9 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
 
 
 def test_status_missed_in_a_broker_outage_arrives(tunnel, agent, site, vm, outage):
+    """LP 2068630 and 1905965 (oslo.messaging 0d3338fd, 4937949d): queues were lost with the broker node that held
+    them.
+    """
     before = spis(tunnel)
     outage.begin("rabbit")
     throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel needs no broker")

@@ -27,7 +27,10 @@ def test_every_dpd_action_of_the_api_works(tenant, vm, action):
 
 
 def test_a_silent_peer_is_dead_after_the_dpd_timeout(agent, tenant, vm):
-    """Left to its own retransmissions, IKEv2 would take 165 s."""
+    """Left to its own retransmissions, IKEv2 would take 165 s.
+
+    opnsense/core issues 3707 and 5421, and strongswan issue 823: a tunnel stayed down after its peer came back.
+    """
     watched = [
         Tunnel(tenant, ike={"ike_version": version}, dpd={"action": action, "interval": 2, "timeout": 8})
         for version, action in [("v1", "hold"), ("v2", "restart")]
@@ -46,7 +49,10 @@ def test_a_silent_peer_is_dead_after_the_dpd_timeout(agent, tenant, vm):
 
 
 def test_silent_peers_delay_no_other_connection(agent, tenant, vm):
-    """There are more of them than a daemon has threads to spare."""
+    """There are more of them than a daemon has threads to spare.
+
+    LP 1660899 (neutron-vpnaas f1da14e47): one blocked `ipsec up` stalled every VPN.
+    """
     with blocked("ip daddr 198.18.0.200/29"):
         silent = [Tunnel(tenant, peer=f"198.18.0.{200 + n}") for n in range(6)]
         established(Tunnel(tenant), vm)

@@ -23,6 +23,7 @@ from lab import Tunnel, api, established, lossless, soon, spis, throughout
     ],
 )
 def test_common_settings(tenant, vm, settings):
+    """LP 1652909 (neutron-vpnaas 2ec34202f), for awkward-key: a key that was not ASCII could not be written."""
     established(Tunnel(tenant, **settings), vm)
 
 

@@ -44,6 +44,7 @@ def test_a_missing_capability_is_named(binary, agent):
 
 
 def test_a_read_only_proc_sys_does_not_stop_forwarding(reconfigure, tenant, vm):
+    """LP 2160208 (kolla-ansible 37a995615): forwarding stayed off where sysctl was masked."""
     sh("gw1", "mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys")
     try:
         reconfigure()

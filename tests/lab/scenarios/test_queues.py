@@ -47,6 +47,9 @@ def layout(request, reconfigure, agent, outage):
 
 @pytest.mark.slow
 def test_a_deployments_queues(layout, tunnel, agent, vm):
+    """LP 1953351 and 2131652 (oslo.messaging 1fd46164, 8961eedc): an exchange of other durability stopped the service,
+    and the fix hid other errors.
+    """
     script = f"HOME={LAB}/rabbit /usr/lib/rabbitmq/bin/rabbitmqctl -q list_queues name type durable"
     queues = dict(line.replace("\t", " ").split(" ", 1) for line in sh("control", script).stdout.splitlines())
     assert queues["ipsec_agent.gw1.gw1"] == layout

@@ -37,6 +37,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
+    """LP 2160208 (kolla-ansible 37a995615): forwarding stayed off where sysctl was masked."""
     before = looks(tenant)
     script = DAMAGE[damage].format(vg=tenant.link("vg")["ifname"], vr=tenant.link("vr")["ifname"])
     sh("gw1", f"ip netns exec {tenant.namespace} sh -ec '{script}'")

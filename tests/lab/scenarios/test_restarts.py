@@ -10,6 +10,9 @@ from lab import Tunnel, established, lossless, sh, soon, spis, throughout
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_an_agent_restart_keeps_the_sa(tunnel, agent, vm, how):
+    """LP 1571455 (neutron-vpnaas 814e3f0c7) and LP 1393589 (ae0285229): restarts and unrelated edits interrupted
+    traffic.
+    """
     before = spis(tunnel)
     agent.stop(how)
     assert tunnel.carries(vm)
@@ -18,6 +21,7 @@ def test_an_agent_restart_keeps_the_sa(tunnel, agent, vm, how):
 
 
 def test_tunnels_return_after_a_power_cut(tunnel, agent, vm):
+    """LP 1506794 (neutron-vpnaas a71f30b23): a stale pid file kept the daemon from starting."""
     before = spis(tunnel)
     agent.power_cycle()
     agent.start()
@@ -35,7 +39,11 @@ def test_tunnels_can_be_restored_from_disk_while_neutron_is_down(reconfigure, tu
 
 
 def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
-    """A crash can leave a namespace's file without its mount, and a pid file that names a stranger."""
+    """A crash can leave a namespace's file without its mount, and a pid file that names a stranger.
+
+    LP 1506794 (neutron-vpnaas a71f30b23): a stale pid file kept the daemon from starting. LP 2037102 (neutron
+    566fea3fed): a namespace's file without its mount blocked new namespaces.
+    """
     agent.stop()
     stray, run = f"qvpn-{uuid.uuid4()}", agent.state / "ipsec" / tenant.router.id / "var" / "run"
     sh("gw1", f"touch /run/netns/{tenant.namespace} /run/netns/{stray}")

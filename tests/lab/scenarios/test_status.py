@@ -19,6 +19,10 @@ SCHEMA = Path(__file__).parents[3] / "schemas" / "status.json"
 
 
 def test_status_shows_a_working_and_a_failing_connection(agent, tenant, vm):
+    """os_neutron 26b768e: seeing a tunnel's state took custom templates. strongSwan's notes on Fortinet: traffic
+    flowed one way, as only one end had moved to NAT-T. This checks the NAT-T flag and both counters, and does not
+    reproduce that fault.
+    """
     log = agent.follow_log()
     good, bad = established(Tunnel(tenant, name="head office"), vm), Tunnel(tenant, site_psk="another key")
     soon(lambda: agent.reason(bad) == "authentication-failed", "the wrong key is named")
@@ -66,6 +70,7 @@ def test_status_shows_a_working_and_a_failing_connection(agent, tenant, vm):
     ],
 )
 def test_status_says_why_a_connection_is_down(agent, tenant, reason, settings):
+    """LP 1507672 (neutron-vpnaas fd6123d73): a disabled connection caused failures."""
     tunnel = Tunnel(tenant, **settings)
     soon(lambda: agent.shown(tunnel).get("reason") == reason, reason)
 

@@ -13,6 +13,7 @@ def test_two_subnets_on_each_side(new_tenant):
 
 
 def test_ikev1_carries_every_subnet_pair(new_tenant):
+    """strongSwan's FAQ, and Fortinet's and AWS's guides: only one of several subnet pairs worked."""
     tenant = new_tenant("10.1.0.0/24", "10.2.0.0/24")
     vms = [tenant.add_vm(0), tenant.add_vm(1)]
     tunnel = Tunnel(tenant, subnets=(0, 1), remotes=2, ike={"ike_version": "v1"}, create=False)
@@ -25,6 +26,7 @@ def test_ikev1_carries_every_subnet_pair(new_tenant):
 
 
 def test_an_ikev2_peer_that_narrows_gets_an_sa_for_each_pair(new_tenant):
+    """strongSwan's FAQ, and Fortinet's and AWS's guides: only one of several subnet pairs worked."""
     tenant = new_tenant("10.1.0.0/24", "10.2.0.0/24")
     vms = [tenant.add_vm(0), tenant.add_vm(1)]
     tunnel = Tunnel(tenant, subnets=(0, 1), remotes=2, create=False)

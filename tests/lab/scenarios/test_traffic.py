@@ -32,6 +32,7 @@ def test_no_clear_text_leaves_whatever_state_the_tunnel_is_in(agent, tenant, vm)
 
 
 def test_tcp_segments_fit_the_connections_mtu(tenant, vm):
+    """LP 1478949 (neutron-vpnaas db7ac1f4d): `mtu` had no effect."""
     tunnel = established(Tunnel(tenant, mtu=1200), vm)
     host = tunnel.remote_hosts[0]
     listen = f"import socket; s = socket.create_server(('{host}', 5001)); s.settimeout(10); s.accept()[0].recv(1)"
@@ -45,6 +46,9 @@ def test_tcp_segments_fit_the_connections_mtu(tenant, vm):
 
 @pytest.mark.parametrize("mtu", [1500, 1200])
 def test_tcp_fits_the_tunnel_whichever_side_connects(tenant, vm, mtu):
+    """msxfaq.de's "Azure VPN und MTU", and strongSwan's and Azure's guides: small packets passed and large ones
+    vanished.
+    """
     tunnel = established(Tunnel(tenant, mtu=mtu), vm)
     with counted("ip frag-off and 0x3fff != 0") as fragments:
         for from_site in (False, True):
@@ -54,5 +58,8 @@ def test_tcp_fits_the_tunnel_whichever_side_connects(tenant, vm, mtu):
 
 
 def test_large_packets_pass_both_ways(tunnel, tenant, vm):
+    """msxfaq.de's "Azure VPN und MTU", and strongSwan's and Azure's guides: small packets passed and large ones
+    vanished.
+    """
     for size in (1300, tenant.network["mtu"] - 28, 4000):
         soon(lambda: tunnel.carries(vm, options=f"-M dont -s {size}"), f"{size} bytes reach the site and return")

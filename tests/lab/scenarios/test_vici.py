@@ -71,6 +71,7 @@ def test_a_quiet_daemon_is_not_polled_until_it_does_something(reconfigure, agent
 
 @pytest.mark.slow
 def test_strongswan_6(binary, reconfigure, agent, tenant, vm):
+    """New Libreswan releases broke the Python driver (LP 2146535, 1938571, 2146308). So could strongSwan's."""
     agent.wipe()
     reconfigure(command=f"{IN_DEBIAN13} {binary}")
     tunnels = [Tunnel(tenant), Tunnel(tenant, ike={"ike_version": "v1"})]
