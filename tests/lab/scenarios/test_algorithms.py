@@ -38,6 +38,7 @@ def insert(tunnel):
 
 
 @pytest.mark.driver("vici", "starter")
+@pytest.mark.takes(35)
 def test_every_algorithm_is_negotiated(reconfigure, agent, tenant, vm):
     """Libreswan lacks some of them."""
     reconfigure("[vpnagent]\nstrict_proposals = true")

@@ -8,6 +8,7 @@ import pytest
 from lab import service, sh, soon, spis, throughout
 
 
+@pytest.mark.takes(80)
 def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunnel, agent, vm, outage):
     """A server that has not yet seen the agent's registration answers with an empty list."""
     before = spis(tunnel)
@@ -35,6 +36,7 @@ def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunne
 
 
 @pytest.mark.not_in_guest("it stops servers")
+@pytest.mark.takes(80)
 def test_a_restarted_rpc_server_that_knows_no_agent_yet_deletes_nothing(tunnel, agent, vm):
     """Until the agent's next heartbeat, for which nobody asks here, the server answers with an empty list."""
     before = spis(tunnel)
@@ -46,6 +48,7 @@ def test_a_restarted_rpc_server_that_knows_no_agent_yet_deletes_nothing(tunnel, 
     agent.wait_for_heartbeat()
 
 
+@pytest.mark.takes(65)
 def test_a_wrong_host_name_deletes_nothing(tunnel, reconfigure, agent, vm):
     """Neutron tells a host that it does not know that it has no routers."""
     before, log = spis(tunnel), agent.follow_log()

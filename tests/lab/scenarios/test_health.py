@@ -9,6 +9,7 @@ import pytest
 from lab import LAB, Agent, Tunnel, established, lossless, soon
 
 
+@pytest.mark.takes(25)
 def test_health_tells_ready_from_alive(agent, outage):
     soon(lambda: agent.ask("health").returncode == 0, "ready")
     outage.begin("rabbit")

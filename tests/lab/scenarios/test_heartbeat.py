@@ -2,6 +2,8 @@
 
 import uuid
 
+import pytest
+
 from lab import sh, soon, throughout
 
 CHASSIS_NAMESPACE = uuid.UUID("e1ce3b12-b1e0-4c81-ba27-07c0fec9c12b")
@@ -28,6 +30,7 @@ def test_registers_again_when_its_row_is_recreated(agent):
     soon(lambda: own_key("id") == wanted and own_key("sb-cfg"), "both keys are back")
 
 
+@pytest.mark.takes(40)
 def test_the_heartbeat_resumes_after_a_southbound_outage(tunnel, agent, vm, outage):
     outage.begin("sb")
     throughout(lambda: tunnel.carries(vm), 5, "the tunnel needs no Southbound database")

@@ -18,6 +18,7 @@ def test_an_identity_from_an_older_server_arrives_as_typed(tenant, vm):
     established(tunnel, vm)
 
 
+@pytest.mark.takes(35)
 def test_an_identity_cannot_add_settings(tenant, agent):
     """LP 2143775: a line break in an identity became configuration."""
     marker = f"/run/marker-{os.getpid()}"

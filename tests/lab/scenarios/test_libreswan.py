@@ -80,6 +80,7 @@ def test_each_reason(libreswan, version, ike, agent, tenant, site):
 
 @pytest.mark.slow
 @both_versions
+@pytest.mark.takes(70)
 def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, tenant):
     libreswan(version, is_root=False)
     # The ESP proposal is refused after both identities and the key have been accepted.

@@ -15,6 +15,7 @@ def test_a_moved_router_carries_traffic_again(other, tunnel, tenant, vm, agent):
     established(tunnel, vm)
 
 
+@pytest.mark.takes(25)
 def test_a_chassis_that_missed_the_move_lets_go_and_stays_quiet(other, tunnel, tenant, vm, agent):
     before = spis(tunnel)
     agent.stop(signal.SIGKILL)
@@ -27,6 +28,7 @@ def test_a_chassis_that_missed_the_move_lets_go_and_stays_quiet(other, tunnel, t
 
 
 @pytest.mark.slow
+@pytest.mark.takes(90)
 def test_automatic_failover(other, tunnel, tenant, vm, agent):
     before = spis(tunnel)
     start_worker("failover")

@@ -3,6 +3,8 @@
 import json
 import uuid
 
+import pytest
+
 from lab import Tunnel, established, sh, soon, sql
 
 
@@ -42,6 +44,7 @@ def test_deleting_the_last_connection_leaves_nothing(tunnel, tenant, agent):
     soon(lambda: not list(agent.state.rglob(f"*{tenant.router.id}*")), "its files go")
 
 
+@pytest.mark.takes(45)
 def test_a_leftover_namespace_goes_at_start(agent):
     agent.stop()
     sh("gw1", f"ip netns add qvpn-{(router := uuid.uuid4())}; ip netns add other-{router}")
@@ -50,6 +53,7 @@ def test_a_leftover_namespace_goes_at_start(agent):
     sh("gw1", f"ip netns del other-{router}")
 
 
+@pytest.mark.takes(25)
 def test_one_broken_router_does_not_hold_up_others(new_tenant, agent):
     """LP 2127169 (neutron-vpnaas c6d825577): an exception stopped status reports."""
     broken, sound = sorted([new_tenant(), new_tenant()], key=lambda tenant: tenant.service.id)

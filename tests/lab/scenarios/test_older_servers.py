@@ -14,6 +14,7 @@ def older_server(agent, outage):
     service("stop", "older-rpc")
 
 
+@pytest.mark.takes(35)
 def test_3des_and_sha1(older_server, reconfigure, agent, tenant, vm):
     agent.stop()
     tunnels = [
@@ -35,6 +36,7 @@ def test_3des_and_sha1(older_server, reconfigure, agent, tenant, vm):
         store("aes-128", "sha256")
 
 
+@pytest.mark.takes(60)
 def test_a_peers_name_is_resolved_until_it_works(older_server, agent, tenant, vm):
     """LP 1423213 (neutron-vpnaas 1659f7f23): a name that did not resolve stayed PENDING_CREATE."""
     bystander = established(Tunnel(tenant), vm, extra=15)

@@ -1,5 +1,7 @@
 """The agent outlasts whatever it depends on."""
 
+import pytest
+
 from lab import Tunnel, established, lossless, soon, spis, throughout
 
 
@@ -7,6 +9,7 @@ def link_is(agent, name, up):
     return agent.status().get("links", {}).get(name, {}).get("up") is up
 
 
+@pytest.mark.takes(80)
 def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, outage, tenant, vm):
     """LP 2162982 (neutron-vpnaas 8f7a37e21): a cast that came before the OVSDB connections broke its handler.
     vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly.
@@ -47,6 +50,7 @@ def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outa
     assert spis(tunnel) == before and tunnel.status() == "ACTIVE" and tunnel.carries(vm)
 
 
+@pytest.mark.takes(30)
 def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigure, tunnel, agent, vm, outage):
     """vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly."""
     reconfigure("[DEFAULT]\nrpc_response_timeout = 3")
@@ -59,6 +63,7 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
     soon(lambda: not tunnel.children() and tunnel.status() == "DOWN", "the change takes effect", extra=45)
 
 
+@pytest.mark.takes(35)
 def test_status_missed_in_a_broker_outage_arrives(tunnel, agent, site, vm, outage):
     """LP 2068630 and 1905965 (oslo.messaging 0d3338fd, 4937949d): queues were lost with the broker node that held
     them.

@@ -5,6 +5,7 @@ import pytest
 from lab import Tunnel, blocked, established, name_host, soon, throughout
 
 
+@pytest.mark.takes(25)
 def test_peers_of_both_families_on_a_dual_stack_network(new_tenant):
     tenant = new_tenant(dual_stack=True)
     vm = tenant.add_vm()
@@ -26,6 +27,7 @@ def test_every_dpd_action_of_the_api_works(tenant, vm, action):
     established(Tunnel(tenant, dpd={"action": action, "interval": 30, "timeout": 120}), vm)
 
 
+@pytest.mark.takes(35)
 def test_a_silent_peer_is_dead_after_the_dpd_timeout(agent, tenant, vm):
     """Left to its own retransmissions, IKEv2 would take 165 s.
 
@@ -48,6 +50,7 @@ def test_a_silent_peer_is_dead_after_the_dpd_timeout(agent, tenant, vm):
         soon(lambda: tunnel.status() == "ACTIVE" and tunnel.carries(vm), "it returns with the peer", extra=30)
 
 
+@pytest.mark.takes(25)
 def test_silent_peers_delay_no_other_connection(agent, tenant, vm):
     """There are more of them than a daemon has threads to spare.
 

@@ -63,6 +63,7 @@ def test_a_peer_outside_the_policy_is_accepted_unless_proposals_are_strict(recon
     soon(lambda: agent.reason(strict) == "no-ike-proposal", "the policy alone is offered")
 
 
+@pytest.mark.takes(80)
 def test_sas_are_replaced_within_their_lifetime_and_the_status_stays(agent, tenant, vm):
     """The site would keep them for an hour or more."""
     minute = {"lifetime": {"units": "seconds", "value": 60}}

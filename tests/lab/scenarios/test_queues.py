@@ -46,6 +46,7 @@ def layout(request, reconfigure, agent, outage):
 
 
 @pytest.mark.slow
+@pytest.mark.takes(90)
 def test_a_deployments_queues(layout, tunnel, agent, vm):
     """LP 1953351 and 2131652 (oslo.messaging 1fd46164, 8961eedc): an exchange of other durability stopped the service,
     and the fix hid other errors.

@@ -77,6 +77,7 @@ def test_a_dead_daemon_is_replaced(tunnel, tenant, agent, vm):
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
 
 
+@pytest.mark.takes(45)
 def test_a_hung_daemon_is_replaced(tunnel, tenant, agent, vm):
     before, hung = spis(tunnel), agent.daemon_pids(tenant.namespace)
     kill(hung, signal.SIGSTOP)

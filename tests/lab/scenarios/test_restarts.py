@@ -9,6 +9,7 @@ from lab import Tunnel, established, lossless, sh, soon, spis, throughout
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.takes(25)
 def test_an_agent_restart_keeps_the_sa(tunnel, agent, vm, how):
     """LP 1571455 (neutron-vpnaas 814e3f0c7) and LP 1393589 (ae0285229): restarts and unrelated edits interrupted
     traffic.
@@ -28,6 +29,7 @@ def test_tunnels_return_after_a_power_cut(tunnel, agent, vm):
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
 
 
+@pytest.mark.takes(25)
 def test_tunnels_can_be_restored_from_disk_while_neutron_is_down(reconfigure, tunnel, agent, vm, outage):
     reconfigure("[vpnagent]\nrestore_from_disk = true")
     soon(lambda: agent.ask("health").returncode == 0, "the agent has synchronised")

@@ -77,6 +77,7 @@ def test_templates_work_without_root(templates, binary, reconfigure, agent, tena
 
 @pytest.mark.slow
 @pytest.mark.driver("auto")
+@pytest.mark.takes(120)
 def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tenant, vm):
     first = established(Tunnel(tenant, ike={"ike_version": "v1"}, remotes=2), vm)
     soon(lambda: first.carries(vm, remote=1), "IKEv1 carries each pair")

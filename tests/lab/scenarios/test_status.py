@@ -87,6 +87,7 @@ def test_status_names_refused_selectors_and_a_silent_peer(agent, tenant):
     soon(lambda: agent.shown(silent).get("reason") == "no-response", "no-response", extra=15)
 
 
+@pytest.mark.takes(25)
 def test_ikev1_failures_have_their_reasons(agent, tenant):
     def v1(**settings):
         return Tunnel(tenant, ike={"ike_version": "v1"}, **settings)
@@ -113,6 +114,7 @@ def test_a_responder_says_that_it_waits(agent, tenant, vm):
 
 
 @pytest.mark.not_in_guest("it needs two chassis")
+@pytest.mark.takes(35)
 def test_a_port_that_ovn_does_not_bind_here_is_named(agent, tenant, vm):
     ((port_id,),) = sql("select gw_port_id from vpn_ext_gws where router_id = %s", tenant.router.id)
     port = Resource.existing("ports", "port", port_id)

@@ -1,5 +1,7 @@
 """Every pair of a local and a peer subnet is carried."""
 
+import pytest
+
 from lab import Tunnel, api, established, sh, soon, throughout
 
 
@@ -45,6 +47,7 @@ def test_the_older_subnet_style(tenant, vm):
     soon(lambda: tunnel.carries(vm, 1), "the second peer subnet is reached")
 
 
+@pytest.mark.takes(20)
 def test_ipv6_tenant_subnets_work_once_ovn_has_the_route(new_tenant):
     """Neutron gives the route an IPv4 next hop, so an operator has to replace it."""
     tenant = new_tenant("fd00:1::/64")

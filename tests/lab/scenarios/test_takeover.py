@@ -17,6 +17,7 @@ def wait_for_python(tunnel, vm):
 
 
 @pytest.mark.driver("vici", "starter")
+@pytest.mark.takes(60)
 def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     tenant = new_tenant()
     vm = tenant.add_vm()
@@ -51,6 +52,7 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
 @pytest.mark.slow
 @pytest.mark.parametrize("is_root", [True, False], ids=["root", "neutron"])
 @pytest.mark.driver("auto")
+@pytest.mark.takes(50)
 def test_the_python_agents_starter_is_adopted(is_root, templates, binary, reconfigure, agent, tenant, vm):
     agent.wipe()
     reconfigure(templates, binary if is_root else unprivileged(binary, [*CAPABILITIES, "kill", "sys_ptrace"]))
@@ -80,6 +82,7 @@ def traps(agent, tenant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("driver", ["vici", "starter"])
+@pytest.mark.takes(70)
 def test_an_sa_whose_key_the_python_agent_replaced_ends_at_the_takeover(driver, agent, tenant, vm):
     """The site keeps the old key, which the tenant has revoked."""
     agent.stop()

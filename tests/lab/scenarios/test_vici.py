@@ -54,6 +54,7 @@ def test_what_is_unloaded_from_charon_is_loaded_again(tunnel, tenant, agent, com
     soon(lambda: holdings(agent, tenant) == before, "charon has all that it had")
 
 
+@pytest.mark.takes(35)
 def test_a_quiet_daemon_is_not_polled_until_it_does_something(reconfigure, agent, tenant, vm):
     reconfigure("[DEFAULT]\ndebug = true\n[ipsec]\nipsec_status_check_interval = 1")
     tunnel = established(Tunnel(tenant), vm)
