@@ -1,0 +1,3 @@
+//! What a release made public still compiles, and what it stored still opens.
+
+mod caller;
