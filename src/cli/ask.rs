@@ -1,17 +1,38 @@
 //! The subcommands that ask the running agent.
 
-use std::{env, io, io::IsTerminal, path::Path};
+use std::{
+    env,
+    io::{self, IsTerminal, Write},
+    path::Path,
+};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::grammar::Request;
 use crate::{
+    config::SocketDirectory,
     model::{ConnectionId, snapshot::Snapshot},
     observe::{self, Answer, Question},
 };
 
 /// Returns what to print.
-pub async fn ask(directory: &Path, request: Request) -> Result<String> {
+///
+/// A fault in the configuration is always named, because the part that was skipped may have pointed
+/// to another agent's socket.
+pub async fn ask(directory: &SocketDirectory, request: Request) -> Result<String> {
+    let answer = ask_at(&directory.path, request).await;
+    let Some(fault) = &directory.fault else { return answer };
+    let caveat = format!(
+        "the configuration has a fault, so {} is a guess at the agent's folder: {fault}",
+        directory.path.display()
+    );
+    let text = answer.map_err(|error| anyhow!("{error:#}; {caveat}"))?;
+    // A closed stderr must not fail a probe.
+    let _ = writeln!(io::stderr(), "{}: warning: {caveat}", env!("CARGO_PKG_NAME"));
+    Ok(text)
+}
+
+async fn ask_at(directory: &Path, request: Request) -> Result<String> {
     let question = match &request {
         Request::Status { id, json, .. } => return status(directory, id.as_deref(), *json).await,
         Request::Health { .. } => Question::Health,
@@ -32,8 +53,8 @@ pub async fn ask(directory: &Path, request: Request) -> Result<String> {
 
 fn refusal(answer: Answer) -> anyhow::Error {
     match answer {
-        Answer::Refused(why) => anyhow::anyhow!(why),
-        _ => anyhow::anyhow!("the agent answered another question"),
+        Answer::Refused(why) => anyhow!(why),
+        _ => anyhow!("the agent answered another question"),
     }
 }
 

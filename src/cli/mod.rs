@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use crate::{
-    config::{self, Arguments, Config},
+    config::{self, Arguments, Config, SocketDirectory},
     logging,
     namespace::Namespace,
     restore::Store,
@@ -60,8 +60,8 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
     let mut text = Vec::new();
     match command {
         Command::Ask(request) => {
-            let config = Config::load(&before.followed_by(request.arguments().clone()))?;
-            return block_on(ask::ask(&config.ipsec.config_base_dir, request));
+            let directory = SocketDirectory::find(&before.followed_by(request.arguments().clone()))?;
+            return block_on(ask::ask(&directory, request));
         }
         Command::CheckConfig { json, show_secrets, arguments } => {
             return Ok(config::check(&before.followed_by(arguments), json, show_secrets)?);

@@ -1,6 +1,6 @@
 //! The options that `Config` lacks. Its fields are all public, so a further one would break its users.
 
-use super::{error::Error, values::Values};
+use super::values::Values;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Additions {
@@ -16,13 +16,13 @@ pub(crate) enum DriverKind {
 }
 
 impl Additions {
-    pub(super) fn read(values: &Values) -> Result<Self, Error> {
+    pub(super) fn read(values: &Values) -> Self {
         let driver = match values.get("vpnagent", "driver").text() {
             "vici" => Some(DriverKind::Vici),
             "starter" => Some(DriverKind::Starter),
             "libreswan" => Some(DriverKind::Libreswan),
             _ => None,
         };
-        Ok(Self { driver })
+        Self { driver }
     }
 }

@@ -85,6 +85,32 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, SyntaxError> {
     Ok(reader.entries)
 }
 
+/// The assignments that can still be made out in a file that may be damaged.
+///
+/// Each line is read on its own, since an indent is as likely a mistake as a continued value.
+pub(super) fn salvage(bytes: &[u8]) -> Vec<Entry> {
+    let mut bytes = bytes;
+    if bytes.len() > MAX_FILE_BYTES {
+        // The line that the limit cuts could hold half of a path.
+        let end = bytes[..MAX_FILE_BYTES].iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
+        bytes = &bytes[..end.unwrap_or(0)];
+    }
+    // Without their NUL bytes, UTF-16 and UTF-32 give their ASCII characters.
+    let text = String::from_utf8_lossy(bytes).replace('\0', "").replace("\r\n", "\n");
+    let is_noise = |c: char| c.is_whitespace() || is_invisible(c) || c == char::REPLACEMENT_CHARACTER;
+    let mut reader = Reader::default();
+    for (line, text) in (1..).zip(text.split(['\n', '\r'])) {
+        let text = text.trim_start_matches(is_noise).trim_end();
+        let is_read = reader.take(text, line).is_ok();
+        // The options below a damaged header must not pass for those of the section above it.
+        if !is_read && let Some(header) = text.strip_prefix('[') {
+            let name = header.split([']', ' ', '\t']).next().unwrap_or_default();
+            reader.section = (name.len() <= MAX_SECTION_BYTES).then(|| section_name(name));
+        }
+    }
+    reader.entries
+}
+
 /// Whether an editor shows nothing, or a plain space, for a character that is no plain space.
 pub(super) fn is_invisible(character: char) -> bool {
     matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}')

@@ -1,7 +1,7 @@
 //! Configuration, read as oslo.config reads it, so that the Python agent's files work unchanged.
 //!
 //! `arguments` and `sources` find and layer the files, which `ini` parses. `resolve` gives each
-//! entry of `options` a typed value, and `parts` turns those into the fields of [`Config`].
+//! entry of `options` a typed value, and `sections` turns those into the fields of [`Config`].
 
 mod additions;
 mod advice;
@@ -13,8 +13,9 @@ mod error;
 pub mod ini;
 mod kind;
 pub mod options;
-mod parts;
 mod resolve;
+mod sections;
+mod socket_directory;
 mod sources;
 mod template;
 mod values;
@@ -26,7 +27,8 @@ pub use check::{check, check_in};
 pub use environment::Environment;
 pub use error::{Error, Origin};
 pub use kind::Kind;
-pub use parts::{
+pub use sections::{
     ipsec::{IpsecDaemon, IpsecOptions, PlutoOptions, TemplatePaths},
     ports::PortOptions,
 };
+pub(crate) use socket_directory::SocketDirectory;

@@ -1,5 +1,5 @@
-//! Every option that the agent knows. A test keeps `docs/configuration.md` and the sample in
-//! `etc/` equal to this table.
+//! Every option that the agent knows. A test keeps `docs/reference/options.md` and the sample
+//! in `etc/` equal to this table.
 
 use super::{
     ini::section_name,
@@ -98,7 +98,7 @@ const DEFAULT: &[Spec] = &[
         "The name by which Neutron knows the agent. It must equal the `hostname` of this OVN chassis."),
     option("state_path", Text, is("/var/lib/neutron"), "The folder for the agent's state."),
     option("interface_driver", Text, is("openvswitch"),
-        "Must be `openvswitch` or `neutron.agent.linux.interface.OVSInterfaceDriver`."),
+        "How ports are plugged. Only Open vSwitch works with OVN."),
     option("ovs_use_veth", Boolean, OFF, "Make new ports as veth pairs instead of OVS internal ports."),
     Spec { secret: true, ..option("transport_url", Text, is("rabbit://"),
         "The brokers: `rabbit://USER:PASSWORD@HOST:PORT,.../VHOST`. A query such as `?ssl=1` overrides \
@@ -106,15 +106,16 @@ const DEFAULT: &[Spec] = &[
     option("control_exchange", Text, is("neutron"), "Neutron's RabbitMQ exchange."),
     option("rpc_response_timeout", INTEGER, is("60"), "Seconds to wait for Neutron's answer to a call."),
     option("rpc_response_max_timeout", at_least(1), is("600"),
-        "Each time a call times out, its timeout doubles, up to this many seconds."),
+        "Each time a call times out, its timeout doubles, up to this many seconds. Less than \
+         `rpc_response_timeout` counts as that."),
     option("rpc_ping_enabled", Boolean, OFF, "Answer `oslo_rpc_server_ping`, which health probes send."),
     option("graceful_shutdown_timeout", INTEGER, is("60"),
         "Seconds that work in progress gets after SIGTERM; 0 is no limit."),
-    option("config_source", List, is(""), "Must be empty: the agent reads files, flags and the environment only."),
+    option("config_source", List, is(""), "Further sources are not supported: the agent reads files, flags and the environment only."),
     option("debug", Boolean, OFF, "Log at DEBUG level instead of INFO."),
     option("default_log_levels", List, is(""),
         "Levels as `LOGGER=LEVEL`, which beat `debug`. `neutron_vpnaas` is the whole agent, and a name such \
-         as `neutron_ovn_vpn_agent.rpc` is a part. Other loggers are ignored."),
+         as `neutron_ovn_vpn_agent.rpc` is one module. Other loggers are ignored."),
     option("log_file", Text, UNSET, "Append the log to this file. A relative path starts at `log_dir`."),
     option("log_dir", Text, UNSET, "The folder of the log file, which without `log_file` is `PROGRAM.log`."),
     option("use_stderr", Boolean, OFF, "Log to stderr."),
@@ -133,9 +134,9 @@ const DEFAULT: &[Spec] = &[
         "The unit of `log_rotate_interval`. `Midnight` is daily and `Weekday` weekly, whatever the number."),
     option("max_logfile_size_mb", INTEGER, is("200"), "The size in MiB for rotation by `size`; 0 is never."),
     option("max_logfile_count", INTEGER, is("30"), "How many rotated files are kept; 0 turns rotation off."),
-    option("rate_limit_interval", INTEGER, is("0"), "The seconds that `rate_limit_burst` counts over; 0 is no limit."),
-    option("rate_limit_burst", INTEGER, is("0"), "The most events logged in each interval; 0 is no limit."),
-    option("rate_limit_except_level", Text, is("CRITICAL"), "Events of this level and above are never limited."),
+    option("rate_limit_interval", INTEGER, is("0"), "The seconds that `rate_limit_burst` counts over; 0 or less is no limit."),
+    option("rate_limit_burst", INTEGER, is("0"), "The most events logged in each interval; 0 or less is no limit."),
+    option("rate_limit_except_level", Text, is("CRITICAL"), "Events of this level and above are never limited; empty exempts none."),
     inert("executor_thread_pool_size", INTEGER, is("64")),
     inert("log_options", Boolean, ON),
     inert("log_color", Boolean, OFF),
@@ -146,10 +147,11 @@ const DEFAULT: &[Spec] = &[
 const VPNAGENT: &[Spec] = &[
     option("vpn_device_driver", Repeated,
         is("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.OvnStrongSwanDriver"),
-        "The IPsec daemon: a class path that ends in `OvnStrongSwanDriver` or `OvnLibreSwanDriver`, or \
-         `strongswan` or `libreswan`. Repeats must name the same daemon."),
+        "The IPsec daemon, unless `driver` is pinned. Repeats must name the same daemon."),
     option("driver", Choice(&["auto", "vici", "starter", "libreswan"]), is("auto"),
-        "Pins the driver, whatever `vpn_device_driver` says."),
+        "`auto` follows `vpn_device_driver`, and drives strongSwan through VICI unless a `[strongswan]` template \
+         is set or the vici plugin is missing. Any other value pins that driver: the agent does not start \
+         without its programs, and `vici` is refused with a `[strongswan]` template."),
     option("resync_interval", at_least(0), is("900"),
         "Seconds between full fetches from Neutron, in case a notification was lost; 0 is never."),
     option("strict_proposals", Boolean, OFF,
@@ -160,7 +162,7 @@ const VPNAGENT: &[Spec] = &[
     option("force_udp_encapsulation", Boolean, OFF,
         "Wrap ESP in UDP even without a NAT, for paths or peers that lose bare ESP."),
     option("transit_mtu", Kind::Integer { min: 0, max: 65535 }, is("0"),
-        "The MTU of a router's transit port, at least 576; 0 derives it from the chassis's tunnel interface."),
+        "The MTU of a router's transit port; 0 derives it from the chassis's tunnel interface."),
     option("restore_from_disk", Boolean, OFF,
         "Keep each router's settings, keys included, on disk, and start its tunnels from there while Neutron \
          cannot be reached. This can revive a tunnel that was deleted meanwhile."),
@@ -171,7 +173,7 @@ const VPNAGENT: &[Spec] = &[
 #[rustfmt::skip]
 const LOWER_OVS: &[Spec] = &[
     option("ovsdb_connection", Remote, is("unix:/usr/local/var/run/openvswitch/db.sock"),
-        "The local Open vSwitch database. If this is not set, the agent tries the default, \
+        "The local Open vSwitch database. Several remotes are tried in turn. If this is not set, the agent tries the default, \
          `unix:/run/openvswitch/db.sock` and `tcp:127.0.0.1:6640` in turn."),
     inert("ovsdb_connection_timeout", INTEGER, is("180")),
 ];
@@ -201,7 +203,7 @@ const OVN: &[Spec] = &[
         "The CA certificate for `ssl:` remotes. The server's chain is checked, and its name is not."),
     option("ovsdb_connection_timeout", at_least(1), is("180"), "Seconds to wait for an answer from Southbound."),
     option("ovsdb_probe_interval", at_least(0), is("60000"),
-        "Milliseconds of silence before either database is probed; 0 is never."),
+        "Milliseconds of silence before either database is probed; 0 is never, and 1 to 999 count as 1000."),
     option("ovsdb_retry_max_interval", at_least(1), is("180"),
         "The longest pause in seconds between attempts to reach either database. More than 8 counts as 8."),
     inert("ovsdb_log_level", LEVEL, is("INFO")),
@@ -210,7 +212,7 @@ const OVN: &[Spec] = &[
 #[rustfmt::skip]
 const IPSEC: &[Spec] = &[
     option("config_base_dir", Text, is("$state_path/ipsec"), "Holds a folder for each router."),
-    option("ipsec_status_check_interval", INTEGER, is("60"), "Seconds between polls of the tunnels' status."),
+    option("ipsec_status_check_interval", INTEGER, is("60"), "Seconds between polls of the tunnels' status, beside the daemon's own events; 0 is never."),
     option("enable_detailed_logging", Boolean, OFF, "Copy each connection's IKE messages to the log."),
 ];
 

@@ -39,20 +39,45 @@ pub(super) struct Sources {
     layers: Figment,
 }
 
+/// What a fault in one file does to the reading of the rest.
+#[derive(Clone, Copy)]
+enum OnFault {
+    Fail,
+    Skip,
+}
+
 impl Sources {
     pub fn read(arguments: &Arguments, environment: &Environment) -> Result<Self, Error> {
+        Self::collect(arguments, environment, OnFault::Fail)
+    }
+
+    /// Reads what it can, and skips the folders, files and lines that it cannot.
+    pub fn salvage(arguments: &Arguments, environment: &Environment) -> Result<Self, Error> {
+        Self::collect(arguments, environment, OnFault::Skip)
+    }
+
+    fn collect(arguments: &Arguments, environment: &Environment, on_fault: OnFault) -> Result<Self, Error> {
         let mut sources = Self { files: Vec::new(), layers: Figment::new() };
         for step in implied_steps(arguments, environment).iter().chain(&arguments.steps) {
             let paths = match step {
                 Step::File(path) => vec![environment.expand_home(path)],
-                Step::Folder(path) => list_folder(&environment.expand_home(path))?,
+                Step::Folder(path) => {
+                    let listed = list_folder(&environment.expand_home(path));
+                    match on_fault {
+                        OnFault::Fail => listed?,
+                        OnFault::Skip => listed.unwrap_or_default(),
+                    }
+                }
                 Step::Flag { flag, option, value } => {
                     sources.layers = sources.layers.admerge(FlagLayer { flag, option, value });
                     continue;
                 }
             };
             for path in paths {
-                let file = IniFile::read(path)?;
+                let file = match on_fault {
+                    OnFault::Fail => IniFile::read(path)?,
+                    OnFault::Skip => IniFile::salvage(path),
+                };
                 sources.layers = sources.layers.admerge(&file);
                 sources.files.push(file);
             }
@@ -88,16 +113,27 @@ fn layer_value(text: &str, line: usize) -> Value {
 
 impl IniFile {
     fn read(path: PathBuf) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let limit = ini::MAX_FILE_BYTES as u64 + 1;
-        if let Err(cause) = File::open(&path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
-            return Err(Error::Read { what: "file", path, cause });
-        }
+        let bytes = read_past_limit(&path)?;
         match ini::parse(&bytes) {
             Ok(entries) => Ok(Self { path, entries }),
             Err(cause) => Err(Error::Syntax { path, cause }),
         }
     }
+
+    fn salvage(path: PathBuf) -> Self {
+        let bytes = read_past_limit(&path).unwrap_or_default();
+        Self { path, entries: ini::salvage(&bytes) }
+    }
+}
+
+/// Reads at most one byte more than a file may have, which is enough to tell that it is too large.
+fn read_past_limit(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let limit = ini::MAX_FILE_BYTES as u64 + 1;
+    File::open(path)
+        .and_then(|file| file.take(limit).read_to_end(&mut bytes))
+        .map_err(|cause| Error::Read { what: "file", path: path.into(), cause })?;
+    Ok(bytes)
 }
 
 impl Provider for IniFile {

@@ -92,6 +92,18 @@ impl Values {
 }
 
 impl Setting {
+    /// Resolves one option of the table and those that it refers to, whatever is wrong with the others.
+    pub fn resolve_alone(
+        sources: &Sources,
+        environment: &Environment,
+        group: &'static str,
+        name: &'static str,
+    ) -> Result<Self, Error> {
+        let spec = options::find(group, name).expect("the option is in the table");
+        let resolved = Resolver::new(sources, environment).resolve(group, name)?;
+        Ok(Self { group, spec, resolved })
+    }
+
     pub fn title(&self) -> String {
         options::title(self.group, self.spec.name)
     }
@@ -177,14 +189,18 @@ impl Setting {
         })
     }
 
-    /// At least one.
+    /// Reads a time of at least one second.
     pub fn seconds(&self) -> Result<Duration, Error> {
         Ok(Duration::from_secs(self.within(1..=MAX_NUMBER)?.into()))
     }
 
-    /// `None` for 0.
+    pub fn seconds_or_zero(&self) -> Result<Duration, Error> {
+        Ok(Duration::from_secs(self.within(0..=MAX_NUMBER)?.into()))
+    }
+
+    /// Reads a time that 0 turns off.
     pub fn optional_seconds(&self) -> Result<Option<Duration>, Error> {
-        let seconds = self.within(0..=MAX_NUMBER)?;
-        Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())))
+        let time = self.seconds_or_zero()?;
+        Ok((!time.is_zero()).then_some(time))
     }
 }

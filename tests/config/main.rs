@@ -1,8 +1,10 @@
 //! Configuration and logging, from flags and files to settings and sinks.
 
+mod asking;
 mod logs;
 mod manual;
 mod oslo;
 mod settings;
 mod slips;
 mod support;
+mod takes;

@@ -1,12 +1,25 @@
-//! Keeps `docs/configuration.md` and the sample file true. `UPDATE_DOCS=1` rewrites them.
+//! Keeps `docs/reference/options.md` and the sample file true. `UPDATE_DOCS=1` rewrites them.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
 use neutron_ovn_vpn_agent::config::options::{self, Fallback, Spec};
 
-use crate::support::{check, load};
+use crate::{
+    support::{check, load},
+    takes::takes,
+};
 
-const MARK: &str = "<!-- What follows is written by `UPDATE_DOCS=1 cargo test --test config manual`. -->\n";
+const PAGE_HEAD: &str = "\
+# Options
+
+<!-- This page is written by `UPDATE_DOCS=1 cargo test --test config manual`. -->
+
+These are the options that the agent knows, by section. [Configuration](configuration.md) says where values
+come from and how files are written.
+
+A value of the wrong type always stops the start. The narrower limits under \"Takes\" apply while the option is
+in use: `log_rotate_interval`, for example, counts only with rotation by `interval`.
+";
 
 const SAMPLE_HEAD: &str = "\
 # neutron-ovn-vpn-agent --config-file /etc/neutron/neutron.conf --config-file THIS_FILE
@@ -41,17 +54,20 @@ fn default(spec: &Spec) -> &'static str {
     }
 }
 
-fn tables() -> String {
-    let mut text = String::new();
+fn page() -> String {
+    let mut text = String::from(PAGE_HEAD);
     for (section, specs) in sections(true) {
-        text += &format!("\n### [{section}]\n\n| Option | Takes | Default | Meaning |\n|---|---|---|---|\n");
+        text += &format!("\n## [{section}]\n\n| Option | Takes | Default | Meaning |\n|---|---|---|---|\n");
         for spec in specs {
             let default =
                 if default(spec).is_empty() { String::new() } else { format!("`{}`", default(spec)) };
-            text += &format!("| `{}` | {} | {default} | {} |\n", spec.name, spec.kind, spec.help.unwrap());
+            text +=
+                &format!("| `{}` | {} | {default} | {} |\n", spec.name, takes(spec).text, spec.help.unwrap());
         }
     }
-    text += "\n### Checked, but without effect\n\n| Section | Options |\n|---|---|\n";
+    text += "\n## Checked, but without effect\n\n";
+    text += "These belong to the Python agent. Their types are checked as it checks them.\n\n";
+    text += "| Section | Options |\n|---|---|\n";
     for (section, specs) in sections(false) {
         let names: Vec<_> = specs.iter().map(|spec| format!("`{}`", spec.name)).collect();
         text += &format!("| `[{section}]` | {} |\n", names.join(", "));
@@ -76,32 +92,30 @@ fn sample() -> String {
         text += &format!("\n[{section}]\n");
         for spec in specs {
             let assignment = format!("#{} = {}", spec.name, default(spec));
-            let help = comment(&format!("{} ({})", spec.help.unwrap(), spec.kind));
+            let help = comment(&format!("{} ({})", spec.help.unwrap(), takes(spec).text));
             text += &format!("\n{help}\n{}\n", assignment.trim_end());
         }
     }
     text
 }
 
-fn assert_current(path: &str, expected: impl Fn(&str) -> String) {
+fn assert_current(path: &str, expected: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
-    let present = fs::read_to_string(&path).unwrap();
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        return fs::write(path, expected(&present)).unwrap();
+        return fs::write(path, expected).unwrap();
     }
-    assert!(present == expected(&present), "{} is stale: run this test with UPDATE_DOCS=1", path.display());
+    let present = fs::read_to_string(&path).unwrap();
+    assert!(present == expected, "{} is stale: run this test with UPDATE_DOCS=1", path.display());
 }
 
 #[test]
 fn the_reference_lists_every_option() {
-    assert_current("docs/configuration.md", |page| {
-        format!("{}{MARK}{}", page.split_once(MARK).unwrap().0, tables())
-    });
+    assert_current("docs/reference/options.md", &page());
 }
 
 #[test]
 fn the_sample_lists_every_option() {
-    assert_current("etc/neutron_ovn_vpn_agent.ini", |_| sample());
+    assert_current("etc/neutron_ovn_vpn_agent.ini", &sample());
 }
 
 #[test]

@@ -34,12 +34,13 @@ fn an_empty_file_gives_the_defaults() {
 #[test]
 fn zero_turns_off_and_an_empty_number_has_its_default() {
     let text = "[DEFAULT]\ngraceful_shutdown_timeout=0\nrpc_response_timeout=\n[vpnagent]\nresync_interval=0\n\
-                [ovn]\novsdb_probe_interval=0";
+                [ovn]\novsdb_probe_interval=0\n[ipsec]\nipsec_status_check_interval=0";
     let config = load(text).unwrap();
     assert_eq!(
         [config.graceful_shutdown_timeout, config.resync_interval, config.switch.probe_interval],
         [None; 3]
     );
+    assert_eq!(config.ipsec.status_check_interval, Duration::ZERO);
     assert_eq!(config.rpc.response_timeout, Duration::from_secs(60));
 }
 
@@ -81,6 +82,51 @@ fn only_the_operators_templates_for_the_selected_daemon_count() {
     );
     let expected = TemplatePaths { ipsec_conf: Some("/etc/mine".into()), ..TemplatePaths::default() };
     assert_eq!(load(text).unwrap().ipsec.templates, expected);
+}
+
+#[test]
+fn a_pinned_driver_decides_the_daemon_and_whose_templates_count() {
+    let templates = "[strongswan]\nipsec_config_template=/strong\n[libreswan]\nipsec_config_template=/libre";
+    for (driver, device_driver, daemon, template) in [
+        ("auto", "strongswan", IpsecDaemon::StrongSwan, "/strong"),
+        ("auto", "libreswan", IpsecDaemon::Libreswan, "/libre"),
+        ("starter", "libreswan", IpsecDaemon::StrongSwan, "/strong"),
+        ("libreswan", "strongswan", IpsecDaemon::Libreswan, "/libre"),
+        ("libreswan", "some.other.Driver", IpsecDaemon::Libreswan, "/libre"),
+    ] {
+        let text = format!("[vpnagent]\ndriver={driver}\nvpn_device_driver={device_driver}\n{templates}");
+        let ipsec = load(&text).unwrap().ipsec;
+        assert_eq!((ipsec.daemon, ipsec.templates.ipsec_conf), (daemon, Some(template.into())), "{text}");
+    }
+}
+
+#[test]
+fn vici_is_refused_with_the_operators_own_strongswan_template_only() {
+    for option in ["ipsec_config_template", "ipsec_secret_template", "strongswan_config_template"] {
+        let text = format!("[vpnagent]\ndriver=vici\n[strongswan]\n{option}=/etc/mine");
+        let expected = format!(
+            "a.ini:2: [vpnagent] driver: the vici driver uses no templates, but [strongswan] {option} is set \
+             (a.ini:4); remove that option, or choose starter or auto"
+        );
+        assert_eq!(load(&text).unwrap_err(), expected);
+        assert_eq!(check(&text, false).unwrap_err(), expected);
+    }
+    let stock = "/usr/lib/neutron_vpnaas/services/vpn/device_drivers/template/strongswan/ipsec.conf.template";
+    let text = format!(
+        "[vpnagent]\ndriver=vici\nvpn_device_driver=libreswan\n[strongswan]\nipsec_config_template={stock}\n\
+         [libreswan]\nipsec_config_template=/etc/mine"
+    );
+    let ipsec = load(text).unwrap().ipsec;
+    assert_eq!((ipsec.daemon, ipsec.templates), (IpsecDaemon::StrongSwan, TemplatePaths::default()));
+}
+
+#[test]
+fn check_config_shows_a_pinned_driver_and_what_it_overrides() {
+    let text = "[vpnagent]\ndriver=starter\nvpn_device_driver=libreswan";
+    let report = check(text, false).unwrap();
+    assert!(report.contains("in effect:\n  [vpnagent] driver = starter  ("), "{report}");
+    assert!(report.contains("without effect on this agent:\n  [vpnagent] vpn_device_driver\n"), "{report}");
+    assert!(check(text, true).unwrap().contains(r#""vpnagent.driver": "starter""#));
 }
 
 #[test]
@@ -129,7 +175,7 @@ fn what_cannot_work_is_refused_with_its_line_and_cause() {
             "by default: [ovn] ovn_sb_private_key",
             "ssl: connection needs it",
         ),
-        ("[ipsec]\nipsec_status_check_interval=0", "a.ini:2", "from 1"),
+        ("[ipsec]\nipsec_status_check_interval=-1", "a.ini:2", "from 0"),
         ("[DEFAULT]\ninterface_driver=linuxbridge", "a.ini:2", "expected openvswitch"),
         ("[DEFAULT]\nconfig_source=vault", "a.ini:2", "not supported"),
         ("[DEFAULT]\nuse_syslog=1\nsyslog_log_facility=LOCAL8", "a.ini:3", "a syslog facility"),

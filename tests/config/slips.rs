@@ -72,7 +72,7 @@ fn what_oslo_config_ignores_in_silence_gets_a_warning() {
 #[test]
 fn the_servers_options_get_no_warning() {
     let text = "[DEFAULT]\nbind_host=::\nuse_ssl=false\ntransport_url=rabbit://u:p@a,\n  u:p@b/\n[ovn]\n\
-                ovn_nb_connection=tcp:a:1\n[nova]\nhost=a\n[oslo_messaging_notifications]\ntransport_url=rabbit://\n\
+                ovn_nb_connection=tcp:a:1\n[nova]\nhost=a\n[oslo_messaging_notifications]\ntransport_url=rabbit://\ndriver=noop\n\
                 [libreswan]\nshutdown_check_retries=2";
     assert_eq!(load(text).unwrap().warnings, [""; 0]);
 }

@@ -5,13 +5,14 @@ use std::{
     time::Duration,
 };
 
-use crate::config::{error::Error, values::Values};
+use crate::config::{additions::DriverKind, error::Error, values::Values};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpsecOptions {
     pub daemon: IpsecDaemon,
     pub config_base_dir: PathBuf,
     pub state_path: PathBuf,
+    /// An interval of zero means that the tunnels are never polled.
     pub status_check_interval: Duration,
     pub detailed_logging: bool,
     pub strongswan_config_area: PathBuf,
@@ -43,21 +44,30 @@ pub struct PlutoOptions {
     pub shutdown_check_back_off: f64,
 }
 
-pub(in crate::config) fn options(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecOptions, Error> {
-    let daemon = daemon(values, warnings)?;
+pub(in crate::config) fn options(
+    values: &Values,
+    pinned: Option<DriverKind>,
+    warnings: &mut Vec<String>,
+) -> Result<IpsecOptions, Error> {
+    let daemon = match pinned {
+        Some(DriverKind::Vici | DriverKind::Starter) => IpsecDaemon::StrongSwan,
+        Some(DriverKind::Libreswan) => IpsecDaemon::Libreswan,
+        None => daemon_of_device_driver(values, warnings)?,
+    };
+    let templates = templates(values, daemon)?;
+    if pinned == Some(DriverKind::Vici) {
+        refuse_templates(values, &templates)?;
+    }
     Ok(IpsecOptions {
         daemon,
         state_path: values.get("DEFAULT", "state_path").required_path()?,
         config_base_dir: values.get("ipsec", "config_base_dir").required_path()?,
-        status_check_interval: values.get("ipsec", "ipsec_status_check_interval").seconds()?,
+        status_check_interval: values.get("ipsec", "ipsec_status_check_interval").seconds_or_zero()?,
         detailed_logging: values.get("ipsec", "enable_detailed_logging").is_on(),
         strongswan_config_area: values.get("strongswan", "default_config_area").required_path()?,
-        templates: templates(values, daemon)?,
+        templates,
         pluto: PlutoOptions {
-            shutdown_check_timeout: values
-                .get("pluto", "shutdown_check_timeout")
-                .optional_seconds()?
-                .unwrap_or_default(),
+            shutdown_check_timeout: values.get("pluto", "shutdown_check_timeout").seconds_or_zero()?,
             shutdown_check_retries: values.get("pluto", "shutdown_check_retries").within(0..=1000)?,
             shutdown_check_back_off: values.get("pluto", "shutdown_check_back_off").float(),
         },
@@ -67,7 +77,7 @@ pub(in crate::config) fn options(values: &Values, warnings: &mut Vec<String>) ->
     })
 }
 
-fn daemon(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecDaemon, Error> {
+fn daemon_of_device_driver(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecDaemon, Error> {
     let setting = values.get("vpnagent", "vpn_device_driver");
     let mut chosen = None;
     for name in setting.list() {
@@ -99,6 +109,22 @@ fn daemon(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecDaemon, Er
         }
     }
     Ok(chosen.unwrap_or(IpsecDaemon::StrongSwan))
+}
+
+/// The VICI driver renders no template, so it would drop the operator's settings in silence.
+fn refuse_templates(values: &Values, templates: &TemplatePaths) -> Result<(), Error> {
+    let options = [
+        ("ipsec_config_template", &templates.ipsec_conf),
+        ("ipsec_secret_template", &templates.ipsec_secrets),
+        ("strongswan_config_template", &templates.strongswan_conf),
+    ];
+    let Some((name, _)) = options.into_iter().find(|(_, path)| path.is_some()) else { return Ok(()) };
+    let template = values.get("strongswan", name);
+    Err(values.get("vpnagent", "driver").refuse(format!(
+        "the vici driver uses no templates, but {} is set ({}); remove that option, or choose starter or auto",
+        template.title(),
+        template.resolved.origin
+    )))
 }
 
 fn templates(values: &Values, daemon: IpsecDaemon) -> Result<TemplatePaths, Error> {

@@ -16,9 +16,13 @@ pub(in crate::config) fn options(values: &Values) -> Result<PortOptions, Error> 
         return Err(driver.unexpected("openvswitch, the only driver that works with OVN"));
     }
     let mtu = values.get("vpnagent", "transit_mtu");
+    let transit_mtu = match mtu.integer() {
+        0 => None,
+        _ => Some(mtu.within(576..=65535)?),
+    };
     Ok(PortOptions {
         use_veth: values.get("DEFAULT", "ovs_use_veth").is_on(),
         userspace_datapath: values.get("OVS", "datapath_type").text() == "netdev",
-        transit_mtu: (mtu.integer() != 0).then(|| mtu.within(576..=65535)).transpose()?,
+        transit_mtu,
     })
 }
