@@ -1,23 +1,18 @@
-//! One `qvpn-<router>` network namespace: its ports, addresses, routes, firewall and processes.
+//! One `qvpn-<router>` network namespace, with a folder for each job.
+//!
+//! - `netns` creates, enters and removes the namespace.
+//! - `network` gives it OVN's ports, its addresses and routes, and its firewall.
+//! - `processes` starts, finds and stops the programs in it.
+//! - `xfrm` reaches the kernel's IPsec SAs and policies in it.
 //!
 //! Nothing here remembers what it did. Every pass reads the kernel and Open vSwitch again.
 
-mod apply;
-mod drift;
-mod firewall;
-mod mtu;
+mod netlink;
 mod netns;
 mod network;
-mod observe;
-mod plan;
-mod ports;
 mod processes;
-mod raw;
-mod spawn;
-mod sysctl;
+mod xfrm;
 
-pub use drift::DriftWatch;
 pub use netns::Namespace;
-pub use network::{Converged, Network};
-pub use processes::{daemons, reap, routers_with_daemons, stop_daemons};
-pub use spawn::{Launch, find_program};
+pub use network::{Converged, DriftWatch, Network};
+pub use processes::{Launch, daemons, find_program, reap, routers_with_daemons, stop_daemons};

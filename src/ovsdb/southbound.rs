@@ -44,7 +44,7 @@ pub struct Write {
     pub sb_cfg: i64,
 }
 
-pub enum News {
+pub enum LinkEvent {
     RowsChanged,
     /// `false` if the row was no longer as the write expected.
     Written(bool),
@@ -117,11 +117,11 @@ impl Link {
 
     /// Loses nothing if it is cancelled. A refused write ends the link as well: this server may be
     /// a read-only standby, and the next one the active.
-    pub async fn next(&mut self) -> Result<News, Error> {
+    pub async fn next(&mut self) -> Result<LinkEvent, Error> {
         match self.session.next().await? {
-            Event::Update(update) => self.replica.apply(&update).map(|_| News::RowsChanged),
+            Event::Update(update) => self.replica.apply(&update).map(|_| LinkEvent::RowsChanged),
             Event::Transacted(results) => {
-                Ok(News::Written(results?.first().is_some_and(|result| result["count"] == 1)))
+                Ok(LinkEvent::Written(results?.first().is_some_and(|result| result["count"] == 1)))
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Configuration and logging, from flags and files to settings and sinks.
 
 mod asking;
+mod loggers;
 mod logs;
 mod manual;
 mod oslo;

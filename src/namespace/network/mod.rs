@@ -1,5 +1,14 @@
 //! Brings a namespace's network to what its router needs, or takes it apart.
 
+mod apply;
+mod drift;
+mod firewall;
+mod mtu;
+mod observe;
+mod plan;
+mod ports;
+mod sysctl;
+
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv6Addr},
@@ -12,19 +21,17 @@ use ipnet::IpNet;
 use rtnetlink::Handle;
 
 use super::{
-    apply, firewall, mtu,
-    netns::{Namespace, on_own_thread},
-    observe,
-    plan::{self, Link},
-    ports::{self, Ports},
-    spawn::find_program,
-    sysctl,
+    netns::{Namespace, with_own_runtime},
+    processes::find_program,
 };
 use crate::{
     config::PortOptions,
     model::{Job, RouterId, Transit},
     ovsdb::Switch,
 };
+pub use drift::DriftWatch;
+use plan::Link;
+use ports::Ports;
 
 #[derive(Clone)]
 pub struct Network {
@@ -203,17 +210,6 @@ impl Network {
 fn find_nft() -> Result<PathBuf> {
     find_program("nft")
         .context("nft is not installed (package nftables); it keeps clear text off the external port")
-}
-
-/// The kernel serves a netlink request inside the sender's system call, and moving or deleting a device
-/// takes tens of milliseconds. So this work gets a thread, and a runtime, of its own.
-async fn with_own_runtime<T: Send + 'static>(
-    work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    on_own_thread(move || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work())
-    })
-    .await
 }
 
 fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link> {

@@ -1,34 +1,30 @@
-//! Finding, ending and reaping IPsec daemons. Pid files are never trusted: they outlive their owners.
+//! Finds and ends IPsec daemons. Pid files are never trusted: they outlive their owners.
 
 use std::{
     collections::{BTreeSet, HashSet},
     fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
-    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Result, bail};
 use nix::{
-    sys::{
-        signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
+    sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use tokio::time::{Instant, sleep};
 
-use super::netns::{self, Namespace, on_own_thread};
-use crate::model::RouterId;
+use crate::{
+    model::RouterId,
+    namespace::netns::{self, Namespace, on_own_thread},
+};
 
 /// Holds the router's directory. It finds a daemon whose namespace has lost its name.
 pub(super) const OWNER_VARIABLE: &str = "NEUTRON_VPN_DIRECTORY";
 const DAEMON_NAMES: [&str; 3] = ["starter", "charon", "pluto"];
 /// Time for a daemon to tell its peers that it is leaving.
 const FAREWELL: Duration = Duration::from_secs(2);
-
-static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// The router's IPsec daemons, with their process names. Other processes in the namespace, such as an
 /// operator's shell, are not ours to touch.
@@ -75,22 +71,6 @@ pub async fn stop_daemons(namespace: Option<&Namespace>, directory: &Path) -> Re
         }
     }
     bail!("{} (pid {}) does not end", left[0].1, left[0].0)
-}
-
-pub(super) fn reap_later(pid: Pid) {
-    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).push(pid);
-    // It may have ended, and raised its SIGCHLD, before it was on the list.
-    reap_where(|child| child == pid);
-}
-
-/// Collects the daemons that we started and that have ended. Call it on SIGCHLD.
-pub fn reap() {
-    reap_where(|_| true);
-}
-
-fn reap_where(chosen: impl Fn(Pid) -> bool) {
-    let is_alive = |pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive);
-    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner).retain(|&pid| !chosen(pid) || is_alive(pid));
 }
 
 fn all_daemons() -> Result<impl Iterator<Item = (Pid, &'static str)>> {

@@ -15,8 +15,11 @@ use rtnetlink::{
 
 use super::plan::{Route, Step};
 
+/// Operators name this logger in `default_log_levels`, so it does not follow the module's path.
+const LOGGER: &str = "neutron_ovn_vpn_agent::namespace::apply";
+
 pub async fn perform(netlink: &Handle, step: Step) -> Result<()> {
-    tracing::debug!(?step, "changing the namespace");
+    tracing::debug!(target: LOGGER, ?step, "changing the namespace");
     try_step(netlink, step).await.with_context(|| format!("cannot {step:?}"))
 }
 

@@ -1,4 +1,4 @@
-//! Decides from the rows as they are now what to write, and what to tell the agent. No I/O.
+//! Decides from the rows as they are now what to write, and what to send_event the agent. No I/O.
 
 use std::time::Duration;
 
@@ -11,6 +11,9 @@ use crate::{
     ovsdb::southbound::{Chassis, ChassisPrivate, Rows, Write},
     retry::Backoff,
 };
+
+/// Operators name this logger in `default_log_levels`, so it does not follow the module's path.
+const LOGGER: &str = "neutron_ovn_vpn_agent::heartbeat::pulse";
 
 /// Every agent in the cloud sees the same bump, so each answers at a random moment within this.
 pub const SPREAD: Duration = Duration::from_secs(3);
@@ -29,7 +32,7 @@ fn agent_id(chassis: &str) -> Uuid {
 #[derive(Debug, Default, PartialEq)]
 pub struct Step {
     pub events: Vec<SouthboundEvent>,
-    /// Its outcome goes to [`Pulse::written`].
+    /// Its outcome goes to [`State::written`].
     pub write: Option<Write>,
     /// When to step again, even if nothing happens.
     pub wake: Option<Instant>,
@@ -37,7 +40,7 @@ pub struct Step {
 
 /// What the agent was last told on this connection.
 #[derive(PartialEq)]
-enum Standing {
+enum Reported {
     Unknown,
     NoChassis,
     NoKeys,
@@ -49,10 +52,10 @@ struct InFlight {
     announces: bool,
 }
 
-pub struct Pulse {
+pub struct State {
     chassis: String,
     agent_id: Uuid,
-    standing: Standing,
+    reported: Reported,
     /// The `Chassis_Private` row as last seen, and the `Chassis` that it referred to.
     reference: Option<(Uuid, Option<Uuid>)>,
     /// Neutron may have dropped the agent or marked it down. It looks again only when the value
@@ -67,16 +70,16 @@ pub struct Pulse {
     lapsing: bool,
     answer_at: Option<Instant>,
     /// Slows registrations that do not stick.
-    pace: Backoff,
+    registration_backoff: Backoff,
     register_at: Option<Instant>,
 }
 
-impl Pulse {
+impl State {
     pub fn new(chassis: &str) -> Self {
         Self {
             chassis: chassis.to_owned(),
             agent_id: agent_id(chassis),
-            standing: Standing::Unknown,
+            reported: Reported::Unknown,
             reference: None,
             must_alert: false,
             must_announce: false,
@@ -86,7 +89,7 @@ impl Pulse {
             lag: None,
             lapsing: false,
             answer_at: None,
-            pace: Backoff::exact(FIRST_RETRY, SPREAD),
+            registration_backoff: Backoff::exact(FIRST_RETRY, SPREAD),
             register_at: None,
         }
     }
@@ -107,7 +110,7 @@ impl Pulse {
         }
         // A write without a chassis would show the agent alive, on a host that carries nothing.
         let Some(private @ ChassisPrivate { chassis: Some(chassis), .. }) = &rows.private else {
-            self.unregister(Standing::NoChassis, &mut step);
+            self.unregister(Reported::NoChassis, &mut step);
             return step;
         };
 
@@ -117,7 +120,7 @@ impl Pulse {
             self.report_lag(rows.nb_cfg.saturating_sub(sb_cfg).try_into().unwrap_or(0), &mut step);
         }
         if !has_keys || self.must_alert {
-            self.unregister(Standing::NoKeys, &mut step);
+            self.unregister(Reported::NoKeys, &mut step);
         }
         if self.in_flight.is_some() {
             return step;
@@ -148,9 +151,9 @@ impl Pulse {
 
         if !registered {
             if now > due + SPREAD {
-                self.pace.reset();
+                self.registration_backoff.reset();
             }
-            self.register_at = Some(now + self.pace.next_delay());
+            self.register_at = Some(now + self.registration_backoff.next_delay());
         }
         self.answer_at = None;
         self.in_flight = Some(InFlight {
@@ -175,7 +178,7 @@ impl Pulse {
 
     pub fn disconnected(&mut self) {
         self.written(false);
-        (self.standing, self.committed) = (Standing::Unknown, false);
+        (self.reported, self.committed) = (Reported::Unknown, false);
         (self.answer_at, self.register_at) = (None, None);
     }
 
@@ -189,15 +192,15 @@ impl Pulse {
         }
     }
 
-    fn unregister(&mut self, standing: Standing, step: &mut Step) {
+    fn unregister(&mut self, reported: Reported, step: &mut Step) {
         self.committed = false;
-        if standing == Standing::NoChassis && self.standing != standing {
-            warn!(
+        if reported == Reported::NoChassis && self.reported != reported {
+            warn!(target: LOGGER,
                 "waiting for ovn-controller to register chassis {:?} in the Southbound database",
                 self.chassis
             );
         }
-        if !matches!(std::mem::replace(&mut self.standing, standing), Standing::NoChassis | Standing::NoKeys)
+        if !matches!(std::mem::replace(&mut self.reported, reported), Reported::NoChassis | Reported::NoKeys)
         {
             step.events.push(SouthboundEvent::Unregistered);
         }
@@ -205,11 +208,11 @@ impl Pulse {
 
     fn register(&mut self, private: &ChassisPrivate, chassis: &Chassis, step: &mut Step) {
         self.committed = true;
-        let standing = Standing::Registered { private: private.uuid, chassis: chassis.clone() };
-        if self.standing != standing {
-            self.standing = standing;
+        let reported = Reported::Registered { private: private.uuid, chassis: chassis.clone() };
+        if self.reported != reported {
+            self.reported = reported;
             let Chassis { hostname, .. } = chassis.clone();
-            info!("registered as agent {} of chassis {:?} on host {hostname:?}", self.agent_id, self.chassis);
+            info!(target: LOGGER, "registered as agent {} of chassis {:?} on host {hostname:?}", self.agent_id, self.chassis);
             step.events
                 .push(SouthboundEvent::Registered(Registration { chassis: self.chassis.clone(), hostname }));
         }
@@ -224,14 +227,14 @@ mod tests {
     const GW1: &str = "ffa70bcf-b618-506b-97b0-a528dc85e995";
     const DELAY: Duration = Duration::from_secs(2);
 
-    /// A pulse, and the rows that its writes go to.
-    struct Bench {
-        pulse: Pulse,
+    /// A state, and the rows that its writes go to.
+    struct Fixture {
+        state: State,
         rows: Rows,
         now: Instant,
     }
 
-    impl Bench {
+    impl Fixture {
         fn new(nb_cfg: i64, agent_id: Option<&str>, sb_cfg: Option<&str>) -> Self {
             let private = ChassisPrivate {
                 uuid: Uuid::from_u128(1),
@@ -240,16 +243,16 @@ mod tests {
                 sb_cfg: sb_cfg.map(str::to_owned),
             };
             Self {
-                pulse: Pulse::new("gw1"),
+                state: State::new("gw1"),
                 rows: Rows { nb_cfg, private: Some(private) },
                 now: Instant::now(),
             }
         }
 
         fn registered_at(nb_cfg: i64) -> Self {
-            let mut bench = Self::new(nb_cfg, None, None);
-            bench.settle();
-            bench
+            let mut fixture = Self::new(nb_cfg, None, None);
+            fixture.settle();
+            fixture
         }
 
         fn row(&mut self) -> &mut ChassisPrivate {
@@ -257,13 +260,13 @@ mod tests {
         }
 
         fn step(&mut self) -> Step {
-            self.pulse.step(&self.rows, self.now, DELAY)
+            self.state.step(&self.rows, self.now, DELAY)
         }
 
         fn commit(&mut self, write: &Write) {
             self.row().agent_id = Some(write.agent_id.to_string());
             self.row().sb_cfg = Some(write.sb_cfg.to_string());
-            self.pulse.written(true);
+            self.state.written(true);
         }
 
         /// Runs until nothing is left to do. Returns the events, and the values of sb-cfg written.
@@ -316,93 +319,93 @@ mod tests {
             (None, Some("5"), &[4, 5]),
             (Some("another"), Some("5"), &[4, 5]),
         ] {
-            let mut bench = Bench::new(5, id, sb_cfg);
-            assert_eq!(bench.step().write.is_some(), !writes.is_empty(), "registration never waits");
-            let mut bench = Bench::new(5, id, sb_cfg);
-            let (events, written) = bench.settle();
+            let mut fixture = Fixture::new(5, id, sb_cfg);
+            assert_eq!(fixture.step().write.is_some(), !writes.is_empty(), "registration never waits");
+            let mut fixture = Fixture::new(5, id, sb_cfg);
+            let (events, written) = fixture.settle();
             assert_eq!(written, writes, "{id:?} {sb_cfg:?}");
             assert_eq!(events.iter().filter(|&event| *event == registered("host")).count(), 1);
-            assert_eq!(bench.row().agent_id.as_deref(), Some(GW1));
+            assert_eq!(fixture.row().agent_id.as_deref(), Some(GW1));
         }
     }
 
     #[test]
     fn it_is_not_registered_before_the_commit() {
-        let mut bench = Bench::new(5, Some(GW1), Some("4"));
-        let step = bench.step();
+        let mut fixture = Fixture::new(5, Some(GW1), Some("4"));
+        let step = fixture.step();
         assert_eq!(step.events, [Lag(1)]);
-        assert_eq!(bench.step(), Step::default());
-        bench.commit(&step.write.unwrap());
-        assert_eq!(bench.step().events, [Lag(0), registered("host")]);
+        assert_eq!(fixture.step(), Step::default());
+        fixture.commit(&step.write.unwrap());
+        assert_eq!(fixture.step().events, [Lag(0), registered("host")]);
     }
 
     #[test]
     fn bumps_share_one_delayed_answer_and_two_are_a_lapse() {
-        let mut bench = Bench::registered_at(5);
-        let wake = Some(bench.now + DELAY);
-        bench.rows.nb_cfg = 6;
-        assert_eq!(bench.step(), Step { events: vec![Lag(1)], write: None, wake });
-        (bench.rows.nb_cfg, bench.now) = (7, bench.now + DELAY / 2);
-        assert_eq!(bench.step(), Step { events: vec![Lag(2)], write: None, wake });
-        assert_eq!(bench.settle(), (vec![Lag(0), Lapsed], vec![7]));
-        bench.rows.nb_cfg = 8;
-        assert_eq!(bench.settle(), (vec![Lag(1), Lag(0)], vec![8]));
-        bench.rows.nb_cfg = 0;
-        assert_eq!(bench.settle(), (vec![], vec![0]));
+        let mut fixture = Fixture::registered_at(5);
+        let wake = Some(fixture.now + DELAY);
+        fixture.rows.nb_cfg = 6;
+        assert_eq!(fixture.step(), Step { events: vec![Lag(1)], write: None, wake });
+        (fixture.rows.nb_cfg, fixture.now) = (7, fixture.now + DELAY / 2);
+        assert_eq!(fixture.step(), Step { events: vec![Lag(2)], write: None, wake });
+        assert_eq!(fixture.settle(), (vec![Lag(0), Lapsed], vec![7]));
+        fixture.rows.nb_cfg = 8;
+        assert_eq!(fixture.settle(), (vec![Lag(1), Lag(0)], vec![8]));
+        fixture.rows.nb_cfg = 0;
+        assert_eq!(fixture.settle(), (vec![], vec![0]));
     }
 
     #[test]
     fn an_announcement_changes_the_value_and_puts_it_right_at_once() {
-        let mut bench = Bench::registered_at(5);
-        let began = bench.now;
-        bench.pulse.announce();
-        assert_eq!(bench.settle(), (vec![Lag(1), Announced, Lag(0)], vec![4, 5]));
-        bench.rows.nb_cfg = 6;
-        bench.pulse.announce();
-        assert_eq!(bench.settle(), (vec![Lag(1), Lag(0), Announced], vec![6]));
-        assert_eq!(bench.now, began);
+        let mut fixture = Fixture::registered_at(5);
+        let began = fixture.now;
+        fixture.state.announce();
+        assert_eq!(fixture.settle(), (vec![Lag(1), Announced, Lag(0)], vec![4, 5]));
+        fixture.rows.nb_cfg = 6;
+        fixture.state.announce();
+        assert_eq!(fixture.settle(), (vec![Lag(1), Lag(0), Announced], vec![6]));
+        assert_eq!(fixture.now, began);
     }
 
     #[test]
     fn a_chassis_that_returns_is_brought_to_neutrons_notice() {
-        let mut bench = Bench::registered_at(5);
-        let chassis = bench.row().chassis.take();
-        bench.rows.nb_cfg = 6;
-        assert_eq!(bench.settle(), (vec![Unregistered], vec![]));
-        (bench.row().chassis, bench.rows.nb_cfg) = (chassis, 5);
-        assert_eq!(bench.settle(), (vec![Lag(1), registered("host"), Lag(0)], vec![4, 5]));
+        let mut fixture = Fixture::registered_at(5);
+        let chassis = fixture.row().chassis.take();
+        fixture.rows.nb_cfg = 6;
+        assert_eq!(fixture.settle(), (vec![Unregistered], vec![]));
+        (fixture.row().chassis, fixture.rows.nb_cfg) = (chassis, 5);
+        assert_eq!(fixture.settle(), (vec![Lag(1), registered("host"), Lag(0)], vec![4, 5]));
     }
 
     #[test]
     fn so_is_one_replaced_in_an_outage_even_if_the_first_write_is_lost() {
-        let mut bench = Bench::registered_at(5);
-        bench.pulse.disconnected();
-        bench.row().chassis.as_mut().unwrap().uuid = Uuid::from_u128(3);
-        assert!(bench.step().write.is_some());
-        bench.pulse.disconnected();
-        assert_eq!(bench.settle().1, [4, 5]);
+        let mut fixture = Fixture::registered_at(5);
+        fixture.state.disconnected();
+        fixture.row().chassis.as_mut().unwrap().uuid = Uuid::from_u128(3);
+        assert!(fixture.step().write.is_some());
+        fixture.state.disconnected();
+        assert_eq!(fixture.settle().1, [4, 5]);
     }
 
     #[test]
     fn a_reconnect_or_a_new_host_name_is_told_without_a_write() {
-        let mut bench = Bench::registered_at(5);
-        bench.pulse.disconnected();
-        assert_eq!(bench.settle(), (vec![registered("host")], vec![]));
-        bench.row().chassis.as_mut().unwrap().hostname = "renamed".into();
-        assert_eq!(bench.settle(), (vec![registered("renamed")], vec![]));
+        let mut fixture = Fixture::registered_at(5);
+        fixture.state.disconnected();
+        assert_eq!(fixture.settle(), (vec![registered("host")], vec![]));
+        fixture.row().chassis.as_mut().unwrap().hostname = "renamed".into();
+        assert_eq!(fixture.settle(), (vec![registered("renamed")], vec![]));
     }
 
     #[test]
     fn a_write_that_changes_no_row_is_repeated_ever_more_slowly() {
-        let mut bench = Bench::new(5, None, None);
+        let mut fixture = Fixture::new(5, None, None);
         let mut pauses = Vec::new();
         for _ in 0..8 {
-            assert!(bench.step().write.is_some());
-            bench.pulse.written(false);
-            let step = bench.step();
+            assert!(fixture.step().write.is_some());
+            fixture.state.written(false);
+            let step = fixture.step();
             assert_eq!(step.events, []);
-            pauses.push((step.wake.unwrap() - bench.now).as_millis());
-            bench.now = step.wake.unwrap();
+            pauses.push((step.wake.unwrap() - fixture.now).as_millis());
+            fixture.now = step.wake.unwrap();
         }
         assert_eq!(pauses, [50, 100, 200, 400, 800, 1600, 3000, 3000]);
     }

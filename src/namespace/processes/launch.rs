@@ -15,7 +15,6 @@ use caps::{CapSet, Capability};
 use nix::{
     fcntl::OFlag,
     mount::{MntFlags, MsFlags, mount, umount2},
-    sched::{CloneFlags, unshare},
     spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn},
     sys::{signal::SigSet, stat::Mode},
     unistd::{Pid, Uid},
@@ -23,7 +22,8 @@ use nix::{
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use super::{netns, netns::Namespace, processes};
+use super::{daemons::OWNER_VARIABLE, reaper};
+use crate::namespace::netns::{self, Namespace, detach_mounts};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
@@ -126,7 +126,7 @@ impl Launch {
     /// Starts an IPsec daemon in a session of its own and with no pipe to us, so that it outlives the
     /// agent. Its output replaces the file `output`. `directory` marks it as that router's.
     pub async fn start_daemon(self, namespace: &Namespace, directory: &Path, output: &Path) -> Result<Pid> {
-        let launch = self.env(processes::OWNER_VARIABLE, directory);
+        let launch = self.env(OWNER_VARIABLE, directory);
         let (shown, output) = (launch.to_string(), output.to_owned());
         let spawn = move || {
             let flags =
@@ -136,7 +136,7 @@ impl Launch {
             launch.spawn_detached(output.as_raw_fd())
         };
         let pid = namespace.run(spawn).await.with_context(|| format!("cannot start {shown}"))?;
-        processes::reap_later(pid);
+        reaper::reap_later(pid);
         Ok(pid)
     }
 
@@ -198,13 +198,4 @@ fn make_getuid_return_zero() -> Result<()> {
     let architecture = env::consts::ARCH.try_into()?;
     let filter = SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Errno(0), architecture)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
-}
-
-/// Gives the calling thread mounts of its own, whose changes reach nobody else.
-pub(super) fn detach_mounts() -> Result<()> {
-    unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWNS)
-        .and_then(|()| {
-            mount(None::<&str>, "/", None::<&str>, MsFlags::MS_SLAVE | MsFlags::MS_REC, None::<&str>)
-        })
-        .context("cannot make a private mount namespace")
 }

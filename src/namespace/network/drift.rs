@@ -11,8 +11,10 @@ use rtnetlink::sys::{
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::netns::{self, Namespace};
-use crate::retry::next_beat;
+use crate::{
+    namespace::netns::{self, Namespace},
+    retry::next_beat,
+};
 
 const IPV4_GROUPS: [u32; 4] =
     [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV4_ROUTE, libc::RTNLGRP_IPV4_NETCONF];

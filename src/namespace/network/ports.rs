@@ -10,18 +10,22 @@ use rtnetlink::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    apply,
-    netns::Namespace,
-    observe,
+    apply, observe,
     plan::{Link, Step},
-    spawn::{Launch, find_program},
 };
 use crate::{
     config::PortOptions,
     model::{Port, PortId},
+    namespace::{
+        netns::Namespace,
+        processes::{Launch, find_program},
+    },
     ovsdb::{PlugRequest, Switch, SwitchPort},
     retry::Backoff,
 };
+
+/// Operators name this logger in `default_log_levels`, so it does not follow the module's path.
+const LOGGER: &str = "neutron_ovn_vpn_agent::namespace::ports";
 
 pub const EXTERNAL: &str = "vg";
 pub const INTERNAL: &str = "vr";
@@ -81,7 +85,7 @@ impl Ports<'_> {
         let in_host = observe::link(self.host, name).await?.is_some();
         let action = decide(link, in_host, self.switch.port(name)?.as_ref(), self.options.use_veth);
         if !matches!(action, Action::KeepVeth | Action::KeepInternal) {
-            tracing::info!(device = name, port = %port.id, "plugging a port");
+            tracing::info!(target: LOGGER, device = name, port = %port.id, "plugging a port");
             if let Some(link) = link {
                 self.inside.link().del(link.index).execute().await?;
             }
@@ -119,7 +123,7 @@ impl Ports<'_> {
 
     /// Removes a device of the namespace that belongs to none of the router's present ports.
     pub async fn unplug(&self, link: &Link) -> Result<()> {
-        tracing::info!(device = link.name, "unplugging a port that the router no longer has");
+        tracing::info!(target: LOGGER, device = link.name, "unplugging a port that the router no longer has");
         for name in outer_name(&link.name).iter().chain([&link.name]) {
             self.switch.unplug(name).await?;
         }

@@ -1,14 +1,19 @@
 //! The nftables rules that keep clear text off the external port and clamp TCP's segment size.
 
-use std::{collections::BTreeSet, fmt::Write, path::Path};
+use std::{collections::BTreeSet, fmt::Write, io, path::Path};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use rtnetlink::{Handle, LinkUnspec};
+use rtnetlink::{Handle, LinkUnspec, sys::protocols::NETLINK_NETFILTER};
 use sha2::{Digest, Sha256};
 
-use super::{mtu, netns::Namespace, plan::Link, raw, spawn::Launch};
-use crate::model::{Subnets, Tunnel};
+use super::{mtu, plan::Link};
+use crate::{
+    model::{Subnets, Tunnel},
+    namespace::{netlink, netns::Namespace, processes::Launch},
+};
+
+const NFT_MSG_GETGEN: u16 = 10 << 8 | 16;
 
 /// Declaring the table first makes deleting it succeed. nft applies a whole script or nothing.
 pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn\n";
@@ -75,7 +80,7 @@ pub async fn ensure(
 ) -> Result<()> {
     let digest = hex::encode(&Sha256::digest(rules)[..8]);
     let record = || {
-        let generation = raw::nftables_generation().context("this kernel has no nftables")?;
+        let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
     };
     if lo.alias != record()? {
@@ -83,6 +88,13 @@ pub async fn ensure(
         netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?;
     }
     Ok(())
+}
+
+/// Returns a number that every change to the rule set of the calling thread's namespace increases.
+fn rule_set_generation() -> io::Result<u32> {
+    // The reply is an nfgenmsg and then the NFTA_GEN_ID attribute, each with four bytes of header.
+    let reply = netlink::exchange(NETLINK_NETFILTER, NFT_MSG_GETGEN, 0, &[0; 4])?;
+    netlink::field(&reply, netlink::HEADER + 8).map(u32::from_be_bytes)
 }
 
 pub async fn load(nft: &Path, namespace: &Namespace, script: &str) -> Result<()> {

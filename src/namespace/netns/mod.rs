@@ -1,10 +1,12 @@
 //! Creating, finding, entering and removing named network namespaces.
 
+mod thread;
+
 use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -13,10 +15,10 @@ use nix::{
     mount::{MntFlags, umount2},
     sys::statfs::{NSFS_MAGIC, fstatfs},
 };
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
 
-use super::raw;
 use crate::model::RouterId;
+pub(super) use thread::{detach_mounts, on_own_thread, with_own_runtime};
 
 pub(super) const DIRECTORY: &str = "/var/run/netns";
 const PREFIX: &str = "qvpn-";
@@ -58,7 +60,7 @@ impl Namespace {
         // netns-rs prepares the directory's mount without a lock.
         static CREATING: Mutex<()> = Mutex::new(());
         on_own_thread(move || {
-            let _alone = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+            let _alone = CREATING.lock();
             remove_name(&path(router))?;
             Self::wrap(router, NetNs::new(name(router))?)
         })
@@ -101,26 +103,6 @@ impl Namespace {
         let namespace = self.clone();
         on_own_thread(move || namespace.enter().and_then(|()| work())).await
     }
-
-    /// Drops every IPsec SA and policy. They outlive a killed daemon and would confuse the next.
-    pub async fn flush_ipsec(&self) -> Result<()> {
-        self.run(|| raw::flush_xfrm().context("cannot flush the IPsec states and policies")).await
-    }
-}
-
-/// Namespaces belong to threads, so work that changes them never runs on one that is used again.
-pub(super) async fn on_own_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (sender, outcome) = oneshot::channel();
-    let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
-    std::thread::Builder::new()
-        .spawn(move || {
-            let _context = (runtime.enter(), span.enter());
-            let _ = sender.send(work());
-        })
-        .context("cannot start a thread")?;
-    outcome.await.context("a thread ended without a result")?
 }
 
 fn name(router: RouterId) -> String {

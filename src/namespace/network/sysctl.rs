@@ -5,7 +5,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
 
-use super::spawn::detach_mounts;
+use crate::namespace::netns::detach_mounts;
 
 /// Turns `/proc/sys/net/<name>` on. Call it only on a thread of its own.
 pub fn enable(name: &str) -> Result<()> {

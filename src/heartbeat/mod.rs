@@ -3,7 +3,7 @@
 //! It waits on nothing but that database: were it to wait on RPC, a broker outage would make every
 //! agent look dead and fail over every router.
 
-mod pulse;
+mod state;
 
 use std::{convert::Infallible, future::pending, sync::Arc};
 
@@ -16,10 +16,10 @@ use crate::{
     model::SouthboundEvent,
     ovsdb::{
         Error, SouthboundSettings,
-        southbound::{Link, News, Southbound},
+        southbound::{Link, LinkEvent, Southbound},
     },
 };
-use pulse::{Pulse, SPREAD};
+use state::{SPREAD, State};
 
 /// Never ends, and logs its own outages. It connects once `chassis` has a name.
 /// `announce` asks for a write that Neutron will notice.
@@ -29,16 +29,16 @@ pub async fn run(
     announce: Arc<Notify>,
     events: UnboundedSender<SouthboundEvent>,
 ) {
-    let tell = move |event| {
+    let send_event = move |event| {
         let _nobody_listens = events.send(event);
     };
     let mut name = next_name(&mut chassis, None).await;
     loop {
         name = tokio::select! {
-            never = beat_as(&name, &settings, &announce, &tell) => match never {},
+            never = run_for_chassis(&name, &settings, &announce, &send_event) => match never {},
             renamed = next_name(&mut chassis, Some(&name)) => renamed,
         };
-        tell(SouthboundEvent::Unregistered);
+        send_event(SouthboundEvent::Unregistered);
     }
 }
 
@@ -50,39 +50,39 @@ async fn next_name(chassis: &mut watch::Receiver<Option<String>>, old: Option<&s
     }
 }
 
-async fn beat_as(
+async fn run_for_chassis(
     chassis: &str,
     settings: &SouthboundSettings,
     announce: &Notify,
-    tell: &impl Fn(SouthboundEvent),
+    send_event: &impl Fn(SouthboundEvent),
 ) -> Infallible {
     let mut southbound = Southbound::new(settings, chassis);
-    let mut pulse = Pulse::new(chassis);
+    let mut state = State::new(chassis);
     loop {
-        let mut link = southbound.connect(|cause| tell(SouthboundEvent::Disconnected(cause))).await;
-        let Err(error) = serve(&mut link, &mut pulse, announce, tell).await;
-        pulse.disconnected();
-        tell(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
+        let mut link = southbound.connect(|cause| send_event(SouthboundEvent::Disconnected(cause))).await;
+        let Err(error) = serve(&mut link, &mut state, announce, send_event).await;
+        state.disconnected();
+        send_event(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
     }
 }
 
 async fn serve(
     link: &mut Link,
-    pulse: &mut Pulse,
+    state: &mut State,
     announce: &Notify,
-    tell: &impl Fn(SouthboundEvent),
+    send_event: &impl Fn(SouthboundEvent),
 ) -> Result<Infallible, Error> {
     loop {
-        let step = pulse.step(&link.rows(), Instant::now(), SPREAD.mul_f64(fastrand::f64()));
-        step.events.into_iter().for_each(tell);
+        let step = state.step(&link.rows(), Instant::now(), SPREAD.mul_f64(fastrand::f64()));
+        step.events.into_iter().for_each(send_event);
         if let Some(write) = step.write {
             link.write(&write);
         }
         tokio::select! {
-            news = link.next() => if let News::Written(applied) = news? {
-                pulse.written(applied);
+            event = link.next() => if let LinkEvent::Written(applied) = event? {
+                state.written(applied);
             },
-            () = announce.notified() => pulse.announce(),
+            () = announce.notified() => state.announce(),
             () = sleep_until(step.wake.unwrap_or_else(Instant::now)), if step.wake.is_some() => {}
         }
     }
