@@ -9,7 +9,7 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    availability::Availability,
+    availability::{Availability, Outage},
     server::Server,
     session::Session,
     settings::{Failover, Settings},
@@ -23,7 +23,7 @@ const STABLE: Duration = Duration::from_secs(10);
 
 pub async fn run(settings: Settings, mut availability: Availability, events: UnboundedSender<RpcEvent>) {
     if let Err(fault) = settings.check() {
-        availability.down(format!("cannot use RabbitMQ: {fault}"));
+        availability.down(&Outage::Unusable(fault));
         return std::future::pending().await;
     }
     if settings.tls.as_ref().is_some_and(|tls| tls.legacy_version && tls.ca_file.is_none()) {
@@ -49,7 +49,7 @@ pub async fn run(settings: Settings, mut availability: Availability, events: Unb
                 let session = session.await?;
                 let start = Instant::now();
                 let fault = session.run(broker, &mut availability).await;
-                availability.down(format!("lost RabbitMQ at {broker}: {fault}"));
+                availability.down(&Outage::Lost { broker: broker.to_string(), fault: fault.text });
                 Ok::<_, transport::Fault>(start.elapsed())
             };
             match attempt.await {
@@ -57,15 +57,16 @@ pub async fn run(settings: Settings, mut availability: Availability, events: Unb
                     lasted = Some(duration);
                     break;
                 }
-                Err(fault) => faults.insert(format!("{broker}: {fault}")),
-            };
+                Err(fault) => {
+                    faults.insert(format!("{broker}: {fault}"));
+                }
+            }
         }
         match lasted {
             Some(duration) if duration >= STABLE => backoff.reset(),
             Some(_) => sleep(backoff.next_delay()).await,
             None => {
-                availability
-                    .down(format!("waiting for RabbitMQ at {}", Vec::from_iter(faults).join(", or at ")));
+                availability.down(&Outage::Unreachable(faults));
                 sleep(backoff.next_delay()).await;
             }
         }

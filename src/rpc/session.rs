@@ -21,7 +21,7 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::{
-    availability::Availability,
+    availability::{Availability, Outage},
     client::Call,
     declare,
     envelope::{self, Unreadable},
@@ -119,26 +119,21 @@ impl<'a> Session<'a> {
     pub async fn run(mut self, broker: &Broker, availability: &mut Availability) -> Fault {
         let (line, mut calls) = mpsc::unbounded_channel();
         let (mut probe, mut looking) = (Probe::new(), Fuse::terminated());
-        let mut blocked = None;
+        let mut blocked: Option<String> = None;
         loop {
-            let obstacle = match (&blocked, probe.served()) {
+            let outage = match (&blocked, probe.served()) {
                 (Some(reason), _) => {
-                    let cause =
-                        format!("waiting for RabbitMQ at {broker} to accept publishers again: {reason:?}");
-                    Some((cause, RpcEvent::Disconnected as fn(String) -> RpcEvent))
+                    Some(Outage::Blocked { broker: broker.to_string(), reason: reason.clone() })
                 }
-                (None, Some(false)) => {
-                    let cause = format!("waiting for Neutron's RPC server: nothing consumes {DRIVER_TOPIC}");
-                    Some((cause, RpcEvent::Unattended as fn(String) -> RpcEvent))
-                }
+                (None, Some(false)) => Some(Outage::Unattended),
                 (None, Some(true)) => {
                     availability.up(&line, broker);
                     None
                 }
                 (None, None) => None,
             };
-            if let Some((cause, event)) = obstacle {
-                availability.obstruct(cause, event);
+            if let Some(outage) = outage {
+                availability.down(&outage);
                 self.open_calls.clear();
                 while calls.try_recv().is_ok() {}
             }

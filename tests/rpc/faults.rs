@@ -32,7 +32,7 @@ async fn a_killed_broker_fails_open_calls_and_its_return_mends_old_and_new_agent
     neutron.end().await;
     agent.until_down("lost RabbitMQ").await;
     let cause = agent.until_down("Connection refused").await;
-    assert!(cause.starts_with(&format!("waiting for RabbitMQ at 127.0.0.1:{}", node.port)), "{cause}");
+    assert!(cause.starts_with(&format!("broker 127.0.0.1:{}", node.port)), "{cause}");
     assert_eq!(agent.neutron.services().await, Err(Error::Unavailable(cause)));
     let mut early = Agent::start(settings(&other_url));
     early.until_down("Connection refused").await;

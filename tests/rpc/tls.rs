@@ -68,7 +68,7 @@ async fn a_client_certificate_logs_in_and_a_renewed_one_is_picked_up() {
     let stranger = ["stranger.pem", "stranger.key"].map(|name| fs::read(node.dir.join(name)).unwrap());
     fs::write(&renewed, stranger.concat()).unwrap();
     let mut agent = presenting(Some(renewed.clone()), None);
-    agent.until_down("waiting for RabbitMQ").await;
+    agent.until_down("broker ").await;
     fs::copy(node.dir.join("agent-with-key.pem"), renewed).unwrap();
     agent.until_connected().await;
     agent.assert_works_with(&mut neutron).await;
