@@ -8,13 +8,9 @@ mod settings;
 mod sinks;
 mod writer;
 
-use std::{
-    io,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 pub use record::escape;
 use record::{Fields, Record};
 pub use settings::{DEFAULT_DATE_FORMAT, Facility, FileSettings, RateLimit, Rotation, Settings};
@@ -47,13 +43,25 @@ pub fn init(settings: &Settings) -> Result<Handle, Error> {
     let subscriber = Registry::default().with(levels).with(Collector(Arc::clone(&writer)));
     tracing::subscriber::set_global_default(subscriber)
         .map_err(|cause| Error::Start(io::Error::other(cause)))?;
+    flush_on_panic(Arc::clone(&writer));
     let handle = Handle { writer, filter, mentioned: Mutex::default() };
     handle.mention_python_config(settings);
     Ok(handle)
 }
 
+/// A panic aborts the process without dropping the handle, and the last events may explain it.
+fn flush_on_panic(writer: Arc<Writer>) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        writer.flush(Duration::from_secs(1));
+        report(panic);
+    }));
+}
+
 impl Handle {
     /// Applies new settings and reopens the file. After an error the old ones still hold.
+    ///
+    /// It blocks while the file is opened.
     pub fn reload(&self, settings: &Settings) -> Result<(), Error> {
         let sinks = Sinks::open(settings)?;
         self.filter.reload(levels(settings)).map_err(|cause| Error::Start(io::Error::other(cause)))?;
@@ -68,7 +76,7 @@ impl Handle {
     }
 
     fn mention_python_config(&self, settings: &Settings) {
-        let mut mentioned = self.mentioned.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut mentioned = self.mentioned.lock();
         if let Some(path) =
             settings.ignored_python_config.as_ref().filter(|path| mentioned.as_ref() != Some(path))
         {

@@ -5,18 +5,17 @@
 
 use std::{
     io,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Condvar, Mutex};
 use tracing::Level;
 
 use super::{record::Record, settings::RateLimit, sinks::Sinks};
 
 /// The most events that wait to be written.
 const MAX_QUEUED: usize = 8192;
-/// An error is often the last thing that a process says, so it is given this long to be written.
-const ERROR_WAIT: Duration = Duration::from_millis(100);
 
 enum Job {
     Write(Record),
@@ -28,8 +27,6 @@ struct State {
     queue: Vec<Job>,
     /// Jobs that are queued or being done.
     unfinished: usize,
-    /// A wait timed out, and the queue has not been empty since.
-    stalled: bool,
     overflowed: u64,
     limiter: Option<Limiter>,
 }
@@ -43,7 +40,7 @@ pub(super) struct Writer {
 impl Writer {
     pub fn start(sinks: Sinks, limit: Option<RateLimit>) -> io::Result<Arc<Self>> {
         let writer = Arc::new(Self::default());
-        writer.lock().limiter = limit.map(Limiter::new);
+        writer.state.lock().limiter = limit.map(Limiter::new);
         let shared = Arc::clone(&writer);
         std::thread::Builder::new().name("log".into()).spawn(move || shared.run(sinks))?;
         Ok(writer)
@@ -51,13 +48,13 @@ impl Writer {
 
     /// Events from now on go to `sinks`.
     pub fn switch(&self, sinks: Sinks, limit: Option<RateLimit>) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.limiter = limit.map(Limiter::new);
         self.push(&mut state, Job::Switch(Box::new(sinks)));
     }
 
     pub fn submit(&self, record: Record) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let level = record.level;
         match state.limiter.as_mut().map_or(Some(0), |limiter| limiter.admit(level, Instant::now())) {
             None => return,
@@ -68,17 +65,14 @@ impl Writer {
             }
         }
         self.offer(&mut state, record);
-        if level == Level::ERROR && !state.stalled {
-            drop(state);
-            self.flush(ERROR_WAIT);
-        }
     }
 
     /// Waits until everything is written, but no longer than `limit`.
     pub fn flush(&self, limit: Duration) {
-        let waited = self.changed.wait_timeout_while(self.lock(), limit, |state| state.unfinished > 0);
-        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.stalled = wait.timed_out();
+        // After a panic, the calling thread itself may hold the lock.
+        if let Some(mut state) = self.state.try_lock_for(limit) {
+            self.changed.wait_while_for(&mut state, |state| state.unfinished > 0, limit);
+        }
     }
 
     fn offer(&self, state: &mut State, record: Record) {
@@ -95,14 +89,15 @@ impl Writer {
         self.changed.notify_all();
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn wait_for_jobs(&self) -> Vec<Job> {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.queue.is_empty());
+        std::mem::take(&mut state.queue)
     }
 
     fn run(&self, mut sinks: Sinks) {
         loop {
-            let waited = self.changed.wait_while(self.lock(), |state| state.queue.is_empty());
-            let jobs = std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).queue);
+            let jobs = self.wait_for_jobs();
             let count = jobs.len();
             for job in jobs {
                 match job {
@@ -110,14 +105,14 @@ impl Writer {
                     Job::Switch(new) => sinks = *new,
                 }
             }
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             state.unfinished -= count;
-            if let dropped @ 1.. = std::mem::take(&mut state.overflowed) {
+            let dropped = std::mem::take(&mut state.overflowed);
+            if dropped > 0 {
                 let notice =
                     Record::notice(format!("dropped {dropped} events, as the log was not read in time"));
                 self.push(&mut state, Job::Write(notice));
             }
-            state.stalled &= state.unfinished > 0;
             self.changed.notify_all();
         }
     }

@@ -10,8 +10,8 @@ use super::{
     connection::{Connection, Incoming},
     error::Error,
     replica::{self, Interest, Replica},
-    settings::{Remote, TlsFiles},
-    transport,
+    settings::Remote,
+    transport::{self, TlsLoader},
 };
 
 /// The ids of the two monitors.
@@ -22,7 +22,7 @@ const ROWS: &str = "rows";
 pub struct Target {
     pub database: &'static str,
     pub interests: Vec<Interest>,
-    pub tls: TlsFiles,
+    pub tls: TlsLoader,
     pub timeout: Duration,
     pub probe_interval: Option<Duration>,
 }

@@ -9,6 +9,7 @@ use super::{
     replica::{Interest, Replica, set_external_ids},
     session::{Event, Session, Target},
     settings::SouthboundSettings,
+    transport::TlsLoader,
 };
 
 const ID_KEY: &str = "neutron:ovn-vpnagent-id";
@@ -73,6 +74,7 @@ impl Southbound {
             own("Chassis", &["name", "hostname"]),
             own("Chassis_Private", &["name", "chassis", "external_ids"]),
         ];
+        let tls = TlsLoader::new(tls);
         let target = Target { database: "OVN_Southbound", interests, tls, timeout, probe_interval };
         let dialer = Dialer::new("the OVN Southbound database", remotes, retry_cap, target);
         Self { dialer, chassis: chassis.to_owned() }

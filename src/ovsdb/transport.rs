@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, UnixStream, lookup_host},
+    sync::Mutex,
     time::timeout,
 };
 use tokio_rustls::{TlsConnector, rustls::ClientConfig};
@@ -23,12 +24,28 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-pub async fn open(remote: &Remote, files: &TlsFiles) -> Result<Box<dyn Stream>, Error> {
+/// Reads the TLS files for each connect, on another thread: a hung file system must not stop the heartbeat.
+pub struct TlsLoader(Arc<Mutex<TlsFiles>>);
+
+impl TlsLoader {
+    pub fn new(files: TlsFiles) -> Self {
+        Self(Arc::new(Mutex::new(files)))
+    }
+
+    async fn load(&self) -> Result<Arc<ClientConfig>, Error> {
+        // A read outlives an attempt that times out. The lock keeps such reads from piling up threads.
+        let files = self.0.clone().lock_owned().await;
+        let reading = tokio::task::spawn_blocking(move || tls_config(&files));
+        reading.await.map_err(|error| Error::Transport(error.to_string()))?
+    }
+}
+
+pub async fn open(remote: &Remote, tls: &TlsLoader) -> Result<Box<dyn Stream>, Error> {
     Ok(match remote {
         Remote::Unix(path) => Box::new(UnixStream::connect(path).await?),
         Remote::Tcp { host, port } => Box::new(tcp(host, *port).await?),
         Remote::Ssl { host, port } => {
-            let connector = TlsConnector::from(tls_config(files)?);
+            let connector = TlsConnector::from(tls.load().await?);
             let socket = tcp(host, *port).await?;
             // Neither sent nor checked, but rustls wants a name.
             let name = socket.peer_addr()?.ip().into();

@@ -1,7 +1,7 @@
 //! TLS client settings from PEM files, for RabbitMQ and OVSDB alike.
 //!
 //! The files are read on every call, so a caller that asks before each connect picks up renewed
-//! certificates.
+//! certificates. The call blocks, so it belongs on a thread that may wait for a disk.
 
 mod verifier;
 

@@ -94,6 +94,16 @@ fn the_file_follows_logrotate_and_outlasts_a_bad_reload() {
 }
 
 #[test]
+fn a_panic_waits_for_the_queued_events() {
+    isolated(&["/run"], || {
+        let _log = logging::init(&settings("log_file=/run/a.log")).unwrap();
+        (0..200).for_each(|_| tracing::error!(target: RPC, "event"));
+        std::panic::catch_unwind(|| panic!("on purpose")).unwrap_err();
+        assert_holds("/run/a.log", &["event"; 200]);
+    });
+}
+
+#[test]
 fn the_file_rotates_by_size_and_by_time() {
     isolated(&["/run"], || {
         let rotating = |rotation| Settings {

@@ -99,6 +99,20 @@ async fn the_chain_is_checked_both_ways_and_new_files_need_no_restart() {
     events.registered().await;
 }
 
+/// The test and the heartbeat share one thread, which a read of the pipe would stop for good.
+#[tokio::test]
+async fn a_tls_file_that_hangs_does_not_stop_the_heartbeats_thread() {
+    let folder = Folder::with_pki().await;
+    let _server = folder.southbound(LISTEN).await;
+    folder.run("rm ca.pem; mkfifo pipe; ln -s pipe ca.pem").await;
+    let settings = southbound::settings([folder.ssl("sb").await]);
+    let mut events = southbound::beat(SouthboundSettings { tls: folder.tls_files(), ..settings });
+    events.down("no answer").await;
+
+    folder.run(&format!("rm ca.pem; cp {CA} ca.pem; cat {CA} >pipe")).await;
+    events.registered().await;
+}
+
 #[tokio::test]
 async fn the_local_switch_works_over_ssl_with_v1_certificates() {
     let folder = Folder::with_pki().await;

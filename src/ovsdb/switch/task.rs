@@ -18,6 +18,7 @@ use crate::{
         replica::Replica,
         session::{Event, Session, Target},
         settings::SwitchSettings,
+        transport::TlsLoader,
     },
 };
 
@@ -62,6 +63,7 @@ impl Task {
     pub async fn run(mut self, settings: SwitchSettings) {
         let SwitchSettings { remotes, tls, timeout, probe_interval, retry_cap, .. } = settings;
         let interests = self.view.lock().interests();
+        let tls = TlsLoader::new(tls);
         let target = Target { database: "Open_vSwitch", interests, tls, timeout, probe_interval };
         let mut dialer = Dialer::new("the local Open vSwitch database", remotes, retry_cap, target);
         loop {
