@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::table::{Style, Table};
 use crate::{
     drivers::strongswan::algorithms::{ike_proposal, ipsec_proposal},
-    model::{ConnectionId, DpdAction, IkeVersion, Initiator, Protocol, Tunnel},
+    model::{ConnectionId, DpdAction, IkeVersion, Initiator, Lifetime, Protocol, Tunnel},
 };
 
 /// Never holds the key.
@@ -67,9 +67,29 @@ fn table(tunnel: &Tunnel) -> String {
     table.render(false)
 }
 
+/// The peer starts to rekey between `rekey_time - rand_time` and `rekey_time`, in seconds.
+struct PeerTimers {
+    rekey_time: u32,
+    rand_time: u32,
+    /// The rest of the lifetime, after `rekey_time`.
+    over_time: u32,
+}
+
+impl PeerTimers {
+    /// Our daemons rekey within the last two margins of a lifetime. If the peer did too, both ends would
+    /// now and then rekey or reauthenticate at once, which leaves duplicate SAs or drops the tunnel.
+    /// So the peer goes first, a whole margin ahead. A margin is at most a sixth of the lifetime.
+    fn new(lifetime: Lifetime) -> Self {
+        let over_time = 3 * lifetime.margin();
+        Self { rekey_time: lifetime.seconds() - over_time, rand_time: lifetime.margin(), over_time }
+    }
+}
+
 /// An identity holds no quote, backslash or control character, so quoting it is enough.
 fn swanctl(id: ConnectionId, tunnel: &Tunnel) -> String {
     let (settings, ike, ipsec) = (&tunnel.settings, &tunnel.settings.ike, &tunnel.settings.ipsec);
+    let ike_timers = PeerTimers::new(ike.lifetime);
+    let child_timers = PeerTimers::new(ipsec.lifetime);
     let child = |name: String, own: &[IpNet], cloud: &[IpNet]| {
         format!(
             "            {name} {{
@@ -79,6 +99,7 @@ fn swanctl(id: ConnectionId, tunnel: &Tunnel) -> String {
                 mode = {}
                 life_time = {}s
                 rekey_time = {}s
+                rand_time = {}s
                 start_action = {}
             }}
 ",
@@ -88,7 +109,8 @@ fn swanctl(id: ConnectionId, tunnel: &Tunnel) -> String {
             ipsec_proposal(ipsec),
             tunnel.encapsulation(),
             ipsec.lifetime.seconds(),
-            ipsec.lifetime.seconds() - ipsec.lifetime.margin(),
+            child_timers.rekey_time,
+            child_timers.rand_time,
             if settings.initiator == Initiator::ResponseOnly { "start" } else { "none" },
         )
     };
@@ -109,7 +131,10 @@ connections {{
         aggressive = {}
         remote_addrs = {}
         proposals = {}
+        # These timers make this end rekey before the cloud would, so that the two never do at once.
         rekey_time = {}s
+        rand_time = {}s
+        over_time = {}s
         dpd_delay = {}s
         mobike = no
         local {{
@@ -129,9 +154,39 @@ connections {{
         if ike.aggressive { "yes" } else { "no" },
         tunnel.local,
         ike_proposal(ike),
-        ike.lifetime.seconds() - ike.lifetime.margin(),
+        ike_timers.rekey_time,
+        ike_timers.rand_time,
+        ike_timers.over_time,
         if settings.dpd.action == DpdAction::Disabled { 0 } else { settings.dpd.interval },
         tunnel.peer_id(),
         tunnel.local_id(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::examples::{connection_id, settings, tunnel};
+
+    #[test]
+    fn the_peer_rekeys_well_before_we_do_and_keeps_the_policys_lifetimes() {
+        for seconds in [60, 61, 600, 1080, 3600, 86_400, u32::MAX] {
+            let lifetime = Lifetime::try_from(seconds).unwrap();
+            let peer = PeerTimers::new(lifetime);
+            let our_earliest = seconds - 2 * lifetime.margin();
+            assert!(peer.rekey_time + 10 <= our_earliest, "{seconds}");
+            assert!(peer.rekey_time - peer.rand_time >= seconds / 3, "{seconds}");
+            assert_eq!(peer.rekey_time + peer.over_time, seconds);
+        }
+    }
+
+    #[test]
+    fn the_file_gives_each_sa_the_timers_of_its_own_policy() {
+        let mut settings = settings(1);
+        settings.ipsec.lifetime = Lifetime::try_from(600).unwrap();
+        let file = swanctl(connection_id(1), &tunnel(settings));
+        let timers: Vec<_> = file.lines().map(str::trim).filter(|line| line.contains("_time = ")).collect();
+        assert_eq!(timers[..3], ["rekey_time = 3060s", "rand_time = 180s", "over_time = 540s"]);
+        assert_eq!(timers[3..], ["life_time = 600s", "rekey_time = 300s", "rand_time = 100s"]);
+    }
 }

@@ -94,6 +94,15 @@ fn a_tenants_text_stays_text() {
 }
 
 #[test]
+fn a_peers_text_in_a_failures_detail_stays_text() {
+    let detail = Some(format!("{HOSTILE}\r\u{9b}\u{202e}"));
+    let failed = ConnectionState { detail, ..state(1, Some(Reason::AuthenticationFailed)) };
+    let table = show_status(&snapshot(vec![failed]), now(), false);
+    let expected = r#"    Reason: authentication-failed (a"} 1\n\u{1b}[2J\\r\u{9b}\u{202e})"#;
+    assert!(table.lines().any(|line| line == expected), "{table}");
+}
+
+#[test]
 fn the_schema_describes_every_field_and_reason() {
     let mut schema: Value = serde_json::from_str(include_str!("../../schemas/status.json")).unwrap();
     for object in
@@ -108,7 +117,7 @@ fn the_schema_describes_every_field_and_reason() {
 
 #[test]
 fn the_troubleshooting_page_has_an_entry_for_every_reason() {
-    let page = include_str!("../../docs/troubleshooting.md");
+    let page = include_str!("../../docs/guides/troubleshooting.md");
     for reason in Reason::ALL {
         assert!(page.contains(&format!("\n### `{reason}`\n")), "{reason}");
     }
