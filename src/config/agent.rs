@@ -4,7 +4,6 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use super::{
     additions::Additions,
-    advice,
     arguments::Arguments,
     environment::Environment,
     error::Error,
@@ -17,15 +16,16 @@ use super::{
     },
     sources::Sources,
     values::Values,
+    warnings,
 };
 use crate::{logging, ovsdb, rpc};
 
-/// Its `Debug` form shows no password.
+/// The agent's whole configuration. Its `Debug` form shows no password.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub host: String,
     pub state_path: PathBuf,
-    /// `None`: no limit.
+    /// How long work in progress gets after SIGTERM. `None` means no limit.
     pub graceful_shutdown_timeout: Option<Duration>,
     pub logging: logging::Settings,
     pub rpc: rpc::Settings,
@@ -33,12 +33,12 @@ pub struct Config {
     pub switch: ovsdb::SwitchSettings,
     pub ports: PortOptions,
     pub ipsec: IpsecOptions,
-    /// `None`: never.
+    /// The time between full fetches from Neutron. `None` turns them off.
     pub resync_interval: Option<Duration>,
     pub restore_from_disk: bool,
     pub restore_max_age: Duration,
     pub metrics_listen: Option<SocketAddr>,
-    /// Likely slips in the files, to be logged once logging has started.
+    /// These name likely mistakes in the files, and are logged once logging has started.
     pub warnings: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ impl Config {
                 further_sources.refuse("further sources are not supported; put their values in a file")
             );
         }
-        let mut warnings = advice::warnings(&sources.files, values);
+        let mut warnings = warnings::collect(&sources.files, values);
         Ok(Self {
             host: values.get("DEFAULT", "host").text().into(),
             state_path: values.get("DEFAULT", "state_path").required_path()?,

@@ -27,7 +27,7 @@ pub(super) enum Step {
 
 const HEADING: &str = "Configuration";
 
-/// Flag, option, name of the value, help.
+/// Each entry is a flag, its option, the name of its value, and its help.
 const WITH_VALUE: [(&str, &str, &str, &str); 6] = [
     ("log-file", "log_file", "PATH", "Append the log to this file"),
     ("log-dir", "log_dir", "DIR", "Folder of the log file"),
@@ -37,7 +37,7 @@ const WITH_VALUE: [(&str, &str, &str, &str); 6] = [
     ("state_path", "state_path", "DIR", "Folder for the agent's state"),
 ];
 
-/// Flag, its negation, option, help.
+/// Each entry is a flag, its negation, its option, and its help.
 const SWITCHES: [(&str, &str, &str, &str); 4] = [
     ("debug", "nodebug", "debug", "Log at DEBUG level"),
     ("use-syslog", "nouse-syslog", "use_syslog", "Log to syslog"),
@@ -46,7 +46,7 @@ const SWITCHES: [(&str, &str, &str, &str); 4] = [
 ];
 
 impl Arguments {
-    /// These flags, then `later`: for those given before and after a subcommand.
+    /// Joins the flags that were given before a subcommand with the `later` ones after it.
     pub fn followed_by(mut self, later: Self) -> Self {
         self.steps.extend(later.steps);
         self

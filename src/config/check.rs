@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::{
-    advice,
     agent::Config,
     arguments::Arguments,
     environment::Environment,
@@ -15,12 +14,13 @@ use super::{
     options,
     sources::Sources,
     values::{Setting, Values},
+    warnings,
 };
 use crate::logging::escape;
 
 const MASK: &str = "****";
 
-/// The report, which ends with a line end.
+/// Returns the report, which ends with a line end.
 ///
 /// The text form fails wherever [`Config::load`] would. The JSON form is for looking into such a
 /// failure too: if every value has its type, it gives the values, and any error as `check.error`.
@@ -53,7 +53,7 @@ impl Report {
         let mut object: serde_json::Map<_, _> = self.values.all().map(entry).collect();
         let (error, warnings) = match config {
             Ok(config) => (None, config.warnings),
-            Err(error) => (Some(error.to_string()), advice::warnings(&self.sources.files, &self.values)),
+            Err(error) => (Some(error.to_string()), warnings::collect(&self.sources.files, &self.values)),
         };
         object.insert("check.error".into(), json!(error));
         object.insert("check.warnings".into(), json!(warnings));
@@ -90,7 +90,7 @@ impl Report {
         setting.is_set() && self.values.is_used(&setting.title())
     }
 
-    /// One line for each section. Values are left out: some are other services' passwords.
+    /// Gives one line for each section. Values are left out: some are other services' passwords.
     fn without_effect(&self) -> Vec<String> {
         let mut sections = BTreeMap::<String, BTreeSet<&str>>::new();
         for entry in self.sources.files.iter().flat_map(|file| &file.entries) {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Has no `Debug`, as variables may hold passwords.
+/// The process's surroundings. The type has no `Debug`, as variables may hold passwords.
 #[derive(Clone)]
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
@@ -35,7 +35,7 @@ impl Environment {
         expanded.unwrap_or_else(|| path.into())
     }
 
-    /// Where files are looked for when no flag names them, best first.
+    /// Lists the folders to search when no flag names a file, in order of preference.
     pub(super) fn search_path(&self) -> Vec<PathBuf> {
         let personal = self.home().into_iter().flat_map(|home| [home.join(".neutron"), home]);
         let snaps = ["SNAP_COMMON", "SNAP"].into_iter().filter_map(|name| self.variables.get(name));

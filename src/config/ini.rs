@@ -12,10 +12,10 @@ pub const MAX_SECTION_BYTES: usize = 255;
 /// The most assignments in a file.
 pub const MAX_ENTRIES: usize = 10_000;
 
-/// One assignment. Has no `Debug`, as it may be a password.
+/// One assignment in a file. It has no `Debug`, as it may be a password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// Lower case, except `DEFAULT`.
+    /// The section's name is in lower case, except for `DEFAULT`.
     pub section: String,
     pub key: String,
     /// Continuation lines follow a `\n`. Bytes that are not UTF-8 are U+FFFD.
@@ -62,7 +62,7 @@ pub enum Fault {
     NoSection,
 }
 
-/// The assignments of a file, in order.
+/// Returns the assignments of a file, in order.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, SyntaxError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(SyntaxError { line: 1, fault: Fault::FileTooLarge });

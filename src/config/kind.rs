@@ -18,7 +18,7 @@ pub enum Kind {
         min: f64,
         max: f64,
     },
-    /// Items between commas.
+    /// The value is a list of items between commas.
     List,
     /// Every assignment adds an item.
     Repeated,
@@ -30,7 +30,7 @@ pub enum Kind {
     Remotes,
 }
 
-/// A typed value. Has no `Debug`, as it may be a password.
+/// A typed value. It has no `Debug`, as it may be a password.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(super) enum Value {
@@ -43,7 +43,7 @@ pub(super) enum Value {
 }
 
 impl Kind {
-    /// `None` if the text is not of this kind.
+    /// Returns `None` if the text is not of this kind.
     pub(super) fn parse(self, text: &str) -> Option<Value> {
         let as_text = |valid: bool| valid.then(|| Value::Text(text.into()));
         match self {
@@ -75,7 +75,7 @@ impl Kind {
     }
 }
 
-/// Completes "expected ...".
+/// The text completes a message that starts with "expected".
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -146,8 +146,8 @@ fn host(text: &str) -> Option<&str> {
     (name.len() <= 253 && name.split('.').all(is_label) && !ends_in_number).then_some(name)
 }
 
-/// The likely slip in a value, for one that is refused or that looks unintended.
-pub(super) fn slip(kind: Kind, text: &str) -> Option<String> {
+/// Names the likely mistake in a value that is refused or that looks unintended.
+pub(super) fn likely_mistake(kind: Kind, text: &str) -> Option<String> {
     let swallows_a_line =
         |line: &str| !kind.is_list() || line.contains(" = ") || line.starts_with(['#', ';', '[']);
     if text.lines().skip(1).any(swallows_a_line) {

@@ -4,7 +4,6 @@
 //! entry of `options` a typed value, and `sections` turns those into the fields of [`Config`].
 
 mod additions;
-mod advice;
 mod agent;
 mod arguments;
 mod check;
@@ -19,6 +18,7 @@ mod socket_directory;
 mod sources;
 mod template;
 mod values;
+mod warnings;
 
 pub(crate) use additions::{Additions, DriverKind};
 pub use agent::Config;

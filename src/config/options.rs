@@ -12,7 +12,7 @@ use crate::logging::DEFAULT_DATE_FORMAT;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fallback {
     Unset,
-    /// As it would be written in a file.
+    /// The default as it would be written in a file.
     Text(&'static str),
     HostName,
     Program,
@@ -23,7 +23,7 @@ pub struct Spec {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Fallback,
-    /// `None` for an option of the Python agent that is checked but has no effect.
+    /// The help is `None` for an option of the Python agent that is checked but has no effect.
     pub help: Option<&'static str>,
     pub secret: bool,
 }
@@ -41,7 +41,7 @@ pub const GROUPS: [(&str, &[Spec]); 12] = [
     ("pluto", PLUTO),
     (RABBIT, OSLO_MESSAGING_RABBIT),
     ("AGENT", AGENT),
-    ("oslo_concurrency", &[inert("lock_path", Text, UNSET)]),
+    ("oslo_concurrency", &[without_effect("lock_path", Text, UNSET)]),
 ];
 
 pub(super) const RABBIT: &str = "oslo_messaging_rabbit";
@@ -54,7 +54,7 @@ pub(super) fn find(group: &str, name: &str) -> Option<&'static Spec> {
     all().find(|(known, spec)| *known == group && spec.name == name).map(|(_, spec)| spec)
 }
 
-/// How messages name an option.
+/// Returns an option's name as messages give it.
 pub(super) fn title(group: &str, name: &str) -> String {
     format!("[{}] {name}", section_name(group))
 }
@@ -73,7 +73,7 @@ const fn option(name: &'static str, kind: Kind, default: Fallback, help: &'stati
     Spec { name, kind, default, help: Some(help), secret: false }
 }
 
-const fn inert(name: &'static str, kind: Kind, default: Fallback) -> Spec {
+const fn without_effect(name: &'static str, kind: Kind, default: Fallback) -> Spec {
     Spec { name, kind, default, help: None, secret: false }
 }
 
@@ -137,10 +137,10 @@ const DEFAULT: &[Spec] = &[
     option("rate_limit_interval", INTEGER, is("0"), "The seconds that `rate_limit_burst` counts over; 0 or less is no limit."),
     option("rate_limit_burst", INTEGER, is("0"), "The most events logged in each interval; 0 or less is no limit."),
     option("rate_limit_except_level", Text, is("CRITICAL"), "Events of this level and above are never limited; empty exempts none."),
-    inert("executor_thread_pool_size", INTEGER, is("64")),
-    inert("log_options", Boolean, ON),
-    inert("log_color", Boolean, OFF),
-    inert("publish_errors", Boolean, OFF),
+    without_effect("executor_thread_pool_size", INTEGER, is("64")),
+    without_effect("log_options", Boolean, ON),
+    without_effect("log_color", Boolean, OFF),
+    without_effect("publish_errors", Boolean, OFF),
 ];
 
 #[rustfmt::skip]
@@ -175,7 +175,7 @@ const LOWER_OVS: &[Spec] = &[
     option("ovsdb_connection", Remote, is("unix:/usr/local/var/run/openvswitch/db.sock"),
         "The local Open vSwitch database. Several remotes are tried in turn. If this is not set, the agent tries the default, \
          `unix:/run/openvswitch/db.sock` and `tcp:127.0.0.1:6640` in turn."),
-    inert("ovsdb_connection_timeout", INTEGER, is("180")),
+    without_effect("ovsdb_connection_timeout", INTEGER, is("180")),
 ];
 
 /// Neutron registers a second group on the same section.
@@ -188,9 +188,9 @@ const UPPER_OVS: &[Spec] = &[
     option("ssl_key_file", Text, UNSET, "The private key for an `ssl:` connection."),
     option("ssl_cert_file", Text, UNSET, "The certificate for an `ssl:` connection."),
     option("ssl_ca_cert_file", Text, UNSET, "The CA certificate for an `ssl:` connection."),
-    inert("ovsdb_connection", Remote, is("tcp:127.0.0.1:6640")),
-    inert("of_inactivity_probe", at_least(0), is("10")),
-    inert("ovsdb_debug", Boolean, OFF),
+    without_effect("ovsdb_connection", Remote, is("tcp:127.0.0.1:6640")),
+    without_effect("of_inactivity_probe", at_least(0), is("10")),
+    without_effect("ovsdb_debug", Boolean, OFF),
 ];
 
 #[rustfmt::skip]
@@ -206,7 +206,7 @@ const OVN: &[Spec] = &[
         "Milliseconds of silence before either database is probed; 0 is never, and 1 to 999 count as 1000."),
     option("ovsdb_retry_max_interval", at_least(1), is("180"),
         "The longest pause in seconds between attempts to reach either database. More than 8 counts as 8."),
-    inert("ovsdb_log_level", LEVEL, is("INFO")),
+    without_effect("ovsdb_log_level", LEVEL, is("INFO")),
 ];
 
 #[rustfmt::skip]
@@ -236,7 +236,7 @@ const PLUTO: &[Spec] = &[
     option("shutdown_check_retries", INTEGER, is("5"), "How many such waits there are."),
     option("shutdown_check_back_off", Float { min: 0.0, max: 100.0 }, is("1.5"),
         "The factor by which each wait is longer than the last."),
-    inert("restart_check_config", Boolean, OFF),
+    without_effect("restart_check_config", Boolean, OFF),
 ];
 
 #[rustfmt::skip]
@@ -278,22 +278,22 @@ const OSLO_MESSAGING_RABBIT: &[Spec] = &[
         "Deprecated. If it is set and `ssl_ca_file` is not, the broker's certificate is not checked at all."),
     option("tls_minimum_version", TLS_VERSION, UNSET, "The oldest TLS version offered."),
     option("tls_maximum_version", TLS_VERSION, UNSET, "The newest TLS version offered."),
-    inert("conn_pool_min_size", INTEGER, is("2")),
-    inert("conn_pool_ttl", INTEGER, is("1200")),
-    inert("direct_mandatory_flag", Boolean, ON),
-    inert("heartbeat_rate", INTEGER, is("3")),
-    inert("kombu_compression", Text, UNSET),
-    inert("kombu_missing_consumer_retry_timeout", INTEGER, is("60")),
-    inert("kombu_reconnect_delay", Float { min: 0.0, max: 4.5 }, is("1.0")),
-    inert("kombu_reconnect_splay", Float { min: 0.0, max: f64::INFINITY }, is("0.0")),
-    inert("rabbit_retry_backoff", at_least(0), is("2")),
-    inert("rpc_conn_pool_size", at_least(1), is("30")),
-    inert("ssl_enforce_fips_mode", Boolean, OFF),
-    inert("ssl_enforce_hostname_verification", Boolean, UNSET),
+    without_effect("conn_pool_min_size", INTEGER, is("2")),
+    without_effect("conn_pool_ttl", INTEGER, is("1200")),
+    without_effect("direct_mandatory_flag", Boolean, ON),
+    without_effect("heartbeat_rate", INTEGER, is("3")),
+    without_effect("kombu_compression", Text, UNSET),
+    without_effect("kombu_missing_consumer_retry_timeout", INTEGER, is("60")),
+    without_effect("kombu_reconnect_delay", Float { min: 0.0, max: 4.5 }, is("1.0")),
+    without_effect("kombu_reconnect_splay", Float { min: 0.0, max: f64::INFINITY }, is("0.0")),
+    without_effect("rabbit_retry_backoff", at_least(0), is("2")),
+    without_effect("rpc_conn_pool_size", at_least(1), is("30")),
+    without_effect("ssl_enforce_fips_mode", Boolean, OFF),
+    without_effect("ssl_enforce_hostname_verification", Boolean, UNSET),
 ];
 
 const AGENT: &[Spec] = &[
-    inert("root_helper", Text, is("sudo")),
-    inert("root_helper_daemon", Text, UNSET),
-    inert("use_helper_for_ns_read", Boolean, ON),
+    without_effect("root_helper", Text, is("sudo")),
+    without_effect("root_helper_daemon", Text, UNSET),
+    without_effect("use_helper_for_ns_read", Boolean, ON),
 ];

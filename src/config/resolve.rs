@@ -19,14 +19,14 @@ const MAX_DEPTH: usize = 16;
 pub(super) struct Resolved {
     pub value: Value,
     pub origin: Origin,
-    /// It may hold a password, its own or one that it refers to.
+    /// Whether the value may hold a password, its own or one that it refers to.
     pub secret: bool,
 }
 
 pub(super) struct Resolver<'a> {
     sources: &'a Sources,
     environment: &'a Environment,
-    /// Keeps the work linear when values refer to each other many times.
+    /// This cache keeps the work linear when values refer to each other many times.
     done: HashMap<(String, String), Resolved>,
     under_way: Vec<(String, String)>,
     /// The titles of the options that some `$name` stood for.
@@ -54,7 +54,7 @@ impl<'a> Resolver<'a> {
         let kind = spec.map_or(Kind::Text, |spec| spec.kind);
         let mut resolved = Resolved { value: Value::Unset, origin: Origin::Default, secret: false };
         self.under_way.push(key.clone());
-        for Assignment { text, origin } in self.winners(group, name, spec) {
+        for Assignment { text, origin } in self.deciding_assignments(group, name, spec) {
             let fail =
                 |cause| Error::Value { origin: origin.clone(), option: options::title(group, name), cause };
             resolved.secret |= is_secret(name, spec);
@@ -73,8 +73,8 @@ impl<'a> Resolver<'a> {
         Ok(resolved)
     }
 
-    /// The assignment that counts, or all of them for a repeated option.
-    fn winners(&self, group: &str, name: &str, spec: Option<&Spec>) -> Vec<Assignment> {
+    /// Returns the assignment that counts, or all of them for a repeated option.
+    fn deciding_assignments(&self, group: &str, name: &str, spec: Option<&Spec>) -> Vec<Assignment> {
         let mut given = self.sources.assignments(&ini::section_name(group), name);
         let variable = format!("OS_{group}__{name}").to_uppercase();
         // oslo.config lets a flag beat the environment only while no file sets the option.
@@ -142,7 +142,7 @@ impl<'a> Resolver<'a> {
             None => (vec![group, "DEFAULT"], reference),
         };
         let exists = |group: &&str| {
-            options::find(group, name).is_some() || !self.winners(group, name, None).is_empty()
+            options::find(group, name).is_some() || !self.deciding_assignments(group, name, None).is_empty()
         };
         groups.into_iter().find(exists).map(|group| (group.into(), name.into()))
     }
@@ -174,7 +174,7 @@ pub(super) fn convert(kind: Kind, text: &str, secret: bool) -> Result<Value, Str
     kind.parse(text).ok_or_else(|| mismatch(&kind.to_string(), kind, text, secret))
 }
 
-/// Says what was expected, what was found unless it may be a password, and the likely slip.
+/// Says what was expected, what was found unless it may be a password, and the likely mistake.
 pub(super) fn mismatch(expected: &str, kind: Kind, text: &str, secret: bool) -> String {
     let first_line = text.lines().next().unwrap_or_default();
     let found = if secret || first_line.contains('@') {
@@ -182,6 +182,6 @@ pub(super) fn mismatch(expected: &str, kind: Kind, text: &str, secret: bool) -> 
     } else {
         format!(", but found {:?}", first_line.chars().take(200).collect::<String>())
     };
-    let slip = kind::slip(kind, text).map(|slip| format!(": {slip}")).unwrap_or_default();
-    format!("expected {expected}{found}{slip}")
+    let mistake = kind::likely_mistake(kind, text).map(|mistake| format!(": {mistake}")).unwrap_or_default();
+    format!("expected {expected}{found}{mistake}")
 }

@@ -85,7 +85,7 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Every assignment to a key, the one that wins last.
+    /// Returns every assignment to a key. The last one wins.
     pub fn assignments(&self, section: &str, key: &str) -> Vec<Assignment> {
         let found = self.layers.find_value(&layer_key(section, key)).ok().and_then(Value::into_array);
         found.into_iter().flatten().filter_map(|value| self.assignment(&value)).collect()
@@ -102,7 +102,7 @@ impl Sources {
     }
 }
 
-/// No key holds `=`, so no two options share this. figment would split it at a dot.
+/// Joins a section and a key with `=`, which no key holds. figment would split the name at a dot.
 fn layer_key(section: &str, key: &str) -> String {
     format!("{section}={key}")
 }
@@ -173,7 +173,7 @@ impl Provider for FlagLayer<'_> {
     }
 }
 
-/// The default files unless a file is named, then the default folders unless a folder is named.
+/// Lists the default files unless a file is named, then the default folders unless a folder is named.
 fn implied_steps(arguments: &Arguments, environment: &Environment) -> Vec<Step> {
     let places = environment.search_path();
     let find = |suffix: &str| {

@@ -3,7 +3,7 @@
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Piece<'a> {
     Text(&'a str),
-    /// `name` or `group.name`.
+    /// A reference is written as `name` or `group.name`.
     Reference(&'a str),
 }
 

@@ -18,12 +18,12 @@ use super::{
 };
 use crate::rpc::{TransportUrl, TransportUrlError};
 
-/// About 68 years, which can still be added to any clock.
+/// The largest time or count. In seconds it is about 68 years, which any clock can still add.
 pub(super) const MAX_NUMBER: u32 = i32::MAX as u32;
 
 pub(super) struct Values {
     settings: BTreeMap<(&'static str, &'static str), Setting>,
-    /// Titles of options. What is set and not in here has no effect.
+    /// The titles of the options that were read. Any other option that is set has no effect.
     used: RefCell<BTreeSet<String>>,
 }
 
@@ -61,9 +61,12 @@ impl Values {
         let mut overrides = Vec::new();
         for (name, text) in &url.query {
             let name = options::new_name(RABBIT, name).map_or(name.as_str(), |(_, name)| name);
-            let spec = options::find(RABBIT, name).ok_or_else(|| match secret {
-                true => setting.refuse(TransportUrlError::Unescaped),
-                false => setting.refuse(format!("{name:?} in its query is no option of [{RABBIT}]")),
+            let spec = options::find(RABBIT, name).ok_or_else(|| {
+                if secret {
+                    setting.refuse(TransportUrlError::Unescaped)
+                } else {
+                    setting.refuse(format!("{name:?} in its query is no option of [{RABBIT}]"))
+                }
             })?;
             let refuse =
                 |cause| Error::Value { origin: origin.clone(), option: options::title(RABBIT, name), cause };
@@ -85,7 +88,7 @@ impl Values {
         self.used.borrow().contains(title)
     }
 
-    /// In the table's order.
+    /// Lists the settings in the table's order.
     pub fn all(&self) -> impl Iterator<Item = &Setting> {
         options::all().map(|(group, spec)| &self.settings[&(group, spec.name)])
     }
@@ -128,7 +131,7 @@ impl Setting {
         self.resolved.value == Value::Boolean(true)
     }
 
-    /// Empty if unset.
+    /// Returns the value, which is empty if the option is unset.
     pub fn text(&self) -> &str {
         if let Value::Text(text) = &self.resolved.value { text } else { "" }
     }
@@ -137,7 +140,7 @@ impl Setting {
         if let Value::List(items) = &self.resolved.value { items } else { &[] }
     }
 
-    /// Text that ends up in names and paths. An indented line could put a password there.
+    /// Reads text for a name or a path. It must be one line, as an indented one could hold a password.
     pub fn line(&self) -> Result<&str, Error> {
         match self.text() {
             text if text.contains('\n') => {
@@ -151,12 +154,12 @@ impl Setting {
         Some(self.line()?).filter(|text| !text.is_empty()).ok_or_else(|| self.refuse("it must not be empty"))
     }
 
-    /// Absolute, since the IPsec daemons have another working directory.
+    /// Returns an absolute path, since the IPsec daemons have another working directory.
     pub fn required_path(&self) -> Result<PathBuf, Error> {
         std::path::absolute(self.required_line()?).map_err(|cause| self.refuse(cause))
     }
 
-    /// `None` if unset or empty.
+    /// Returns `None` if the option is unset or empty.
     pub fn path(&self) -> Result<Option<PathBuf>, Error> {
         (!self.text().is_empty()).then(|| self.required_path()).transpose()
     }
@@ -177,12 +180,14 @@ impl Setting {
         if let Some(Value::Integer(number)) = self.number() { number } else { 0 }
     }
 
-    /// For a number of which oslo.config accepts more than makes sense.
+    /// Reads a number whose useful range is narrower than oslo.config's.
     pub fn within<T>(&self, range: RangeInclusive<T>) -> Result<T, Error>
     where
         T: TryFrom<i64> + PartialOrd + std::fmt::Display,
     {
-        let (number, min, max) = (self.integer(), range.start(), range.end());
+        let number = self.integer();
+        let min = range.start();
+        let max = range.end();
         let fitting = T::try_from(number).ok().filter(|number| range.contains(number));
         fitting.ok_or_else(|| {
             self.refuse(format!("expected a whole number from {min} to {max}, but found {number}"))

@@ -21,7 +21,7 @@ use crate::{
 };
 use state::{SPREAD, State};
 
-/// Never ends, and logs its own outages. It connects once `chassis` has a name.
+/// Runs the heartbeat for ever, and logs its outages. It connects once `chassis` has a name.
 /// `announce` asks for a write that Neutron will notice.
 pub async fn run(
     settings: SouthboundSettings,
@@ -79,8 +79,9 @@ async fn serve(
             link.write(&write);
         }
         tokio::select! {
-            event = link.next() => if let LinkEvent::Written(applied) = event? {
-                state.written(applied);
+            event = link.next() => match event? {
+                LinkEvent::Written(applied) => state.written(applied),
+                LinkEvent::RowsChanged => {}
             },
             () = announce.notified() => state.announce(),
             () = sleep_until(step.wake.unwrap_or_else(Instant::now)), if step.wake.is_some() => {}

@@ -1,4 +1,4 @@
-//! Decides from the rows as they are now what to write, and what to send_event the agent. No I/O.
+//! Decides from the rows as they are now what to write, and what to tell the agent. It does no I/O.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ fn agent_id(chassis: &str) -> Uuid {
 #[derive(Debug, Default, PartialEq)]
 pub struct Step {
     pub events: Vec<SouthboundEvent>,
-    /// Its outcome goes to [`State::written`].
+    /// The outcome of this write goes to [`State::written`].
     pub write: Option<Write>,
     /// When to step again, even if nothing happens.
     pub wake: Option<Instant>,
@@ -69,7 +69,7 @@ pub struct State {
     lag: Option<u64>,
     lapsing: bool,
     answer_at: Option<Instant>,
-    /// Slows registrations that do not stick.
+    /// This back-off slows registrations that do not last.
     registration_backoff: Backoff,
     register_at: Option<Instant>,
 }
@@ -178,8 +178,10 @@ impl State {
 
     pub fn disconnected(&mut self) {
         self.written(false);
-        (self.reported, self.committed) = (Reported::Unknown, false);
-        (self.answer_at, self.register_at) = (None, None);
+        self.reported = Reported::Unknown;
+        self.committed = false;
+        self.answer_at = None;
+        self.register_at = None;
     }
 
     fn report_lag(&mut self, lag: u64, step: &mut Step) {
@@ -227,7 +229,7 @@ mod tests {
     const GW1: &str = "ffa70bcf-b618-506b-97b0-a528dc85e995";
     const DELAY: Duration = Duration::from_secs(2);
 
-    /// A state, and the rows that its writes go to.
+    /// A heartbeat's state, and the rows that its writes go to.
     struct Fixture {
         state: State,
         rows: Rows,
@@ -271,7 +273,8 @@ mod tests {
 
         /// Runs until nothing is left to do. Returns the events, and the values of sb-cfg written.
         fn settle(&mut self) -> (Vec<SouthboundEvent>, Vec<i64>) {
-            let (mut events, mut writes) = (Vec::new(), Vec::new());
+            let mut events = Vec::new();
+            let mut writes = Vec::new();
             for _ in 0..10 {
                 let step = self.step();
                 events.extend(step.events);
@@ -345,7 +348,8 @@ mod tests {
         let wake = Some(fixture.now + DELAY);
         fixture.rows.nb_cfg = 6;
         assert_eq!(fixture.step(), Step { events: vec![Lag(1)], write: None, wake });
-        (fixture.rows.nb_cfg, fixture.now) = (7, fixture.now + DELAY / 2);
+        fixture.rows.nb_cfg = 7;
+        fixture.now += DELAY / 2;
         assert_eq!(fixture.step(), Step { events: vec![Lag(2)], write: None, wake });
         assert_eq!(fixture.settle(), (vec![Lag(0), Lapsed], vec![7]));
         fixture.rows.nb_cfg = 8;
@@ -372,7 +376,8 @@ mod tests {
         let chassis = fixture.row().chassis.take();
         fixture.rows.nb_cfg = 6;
         assert_eq!(fixture.settle(), (vec![Unregistered], vec![]));
-        (fixture.row().chassis, fixture.rows.nb_cfg) = (chassis, 5);
+        fixture.row().chassis = chassis;
+        fixture.rows.nb_cfg = 5;
         assert_eq!(fixture.settle(), (vec![Lag(1), registered("host"), Lag(0)], vec![4, 5]));
     }
 

@@ -136,7 +136,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Collector {
                 .extend(span.extensions().get::<Fields>().into_iter().flat_map(|own| own.named.clone()));
         }
         event.record(&mut fields);
-        let (level, target) = (*event.metadata().level(), event.metadata().target());
+        let level = *event.metadata().level();
+        let target = event.metadata().target();
         self.0.submit(Record { time: jiff::Timestamp::now(), level, target, fields });
     }
 }

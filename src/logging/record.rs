@@ -60,7 +60,9 @@ impl Record {
         if settings.json {
             return self.json(settings, now) + "\n";
         }
-        let (date, milliseconds, pid) = (date(settings, now), now.millisecond(), std::process::id());
+        let date = date(settings, now);
+        let milliseconds = now.millisecond();
+        let pid = std::process::id();
         format!(
             "{date}.{milliseconds:03} {pid} {} {} [-] {}\n",
             self.level_name().0,
@@ -69,18 +71,20 @@ impl Record {
         )
     }
 
-    /// RFC 3164, as syslog(3) sends it.
+    /// Formats the record by RFC 3164, as syslog(3) sends it.
     pub fn syslog(&self, settings: &Settings, now: &ZonedDateTime) -> String {
         let priority = settings.facility.0 * 8 + self.severity();
-        let body = match settings.json {
-            true => self.json(settings, now),
-            false => format!("{} {} [-] {}", self.level_name().0, self.logger(), self.text()),
+        let body = if settings.json {
+            self.json(settings, now)
+        } else {
+            format!("{} {} [-] {}", self.level_name().0, self.logger(), self.text())
         };
-        let (date, program) = (now.strftime("%b %e %H:%M:%S"), escape(&settings.program));
+        let date = now.strftime("%b %e %H:%M:%S");
+        let program = escape(&settings.program);
         format!("<{priority}>{date} {program}[{}]: {body}", std::process::id())
     }
 
-    /// The journal's native protocol. Fields get a prefix, so that none can pose as the journal's own.
+    /// Uses the journal's native protocol. Fields get a prefix, so that none can pose as the journal's own.
     pub fn journal(&self, settings: &Settings, now: &ZonedDateTime) -> String {
         let mut entry = format!(
             "MESSAGE={}\nPRIORITY={}\nSYSLOG_FACILITY={}\nSYSLOG_IDENTIFIER={}\nLOGGER_NAME={}\n",
@@ -97,7 +101,7 @@ impl Record {
         entry
     }
 
-    /// The message, then `name=value`. A value that could pass for several fields is quoted.
+    /// Gives the message, then each `name=value`. A value that could pass for several fields is quoted.
     fn text(&self) -> String {
         let mut text = escape(&self.fields.message);
         for (name, value) in &self.fields.named {
@@ -110,7 +114,7 @@ impl Record {
         text
     }
 
-    /// With the keys of oslo.log's JSON formatter, which log pipelines already parse.
+    /// Formats the record with the keys of oslo.log's JSON formatter, which log pipelines already parse.
     fn json(&self, settings: &Settings, now: &ZonedDateTime) -> String {
         let (levelname, levelno) = self.level_name();
         let extra: serde_json::Map<_, _> =
@@ -133,7 +137,7 @@ impl Record {
         self.target.replace("::", ".")
     }
 
-    /// Python's name and number.
+    /// Returns the level's name and number in Python.
     fn level_name(&self) -> (&'static str, u8) {
         match self.level {
             Level::ERROR => ("ERROR", 40),

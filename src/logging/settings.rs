@@ -20,7 +20,7 @@ pub struct Settings {
     pub journal: bool,
     pub facility: Facility,
     pub json: bool,
-    /// strftime.
+    /// The format of dates is strftime's.
     pub date_format: String,
     pub rate_limit: Option<RateLimit>,
     /// The `log_config_append` file that is not obeyed, which the log mentions once.
@@ -58,13 +58,13 @@ pub struct FileSettings {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rotation {
-    /// Before the file would pass this many bytes.
+    /// The file is rotated before it would pass this many bytes.
     Size(u64),
-    /// Whenever the local clock passes a multiple of this.
+    /// The file is rotated whenever the local clock passes a multiple of this interval.
     Every(Duration),
 }
 
-/// At most `burst` events in each `interval`, apart from those that `exempt` lets through.
+/// At most `burst` events are logged in each `interval`, apart from those that `exempt` lets through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RateLimit {
     pub interval: Duration,

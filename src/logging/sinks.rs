@@ -62,7 +62,7 @@ impl Sink {
 pub(super) struct Sinks {
     settings: Settings,
     zone: TimeZone,
-    /// Each with whether its last write failed.
+    /// Each sink is paired with whether its last write failed.
     sinks: Vec<(Sink, bool)>,
 }
 
@@ -91,7 +91,9 @@ impl Sinks {
         let mut written = false;
         for (sink, failing) in &mut self.sinks {
             let result = sink.write(record, &self.settings, &now);
-            if let (Err(cause), false) = (&result, *failing) {
+            if let Err(cause) = &result
+                && !*failing
+            {
                 let notice = Record::notice(format!("cannot log to {}: {cause}", sink.name()));
                 let _ = Sink::Stderr.write(&notice, &self.settings, &now);
             }

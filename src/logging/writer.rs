@@ -25,7 +25,7 @@ enum Job {
 #[derive(Default)]
 struct State {
     queue: Vec<Job>,
-    /// Jobs that are queued or being done.
+    /// The number of jobs that are queued or being done.
     unfinished: usize,
     overflowed: u64,
     limiter: Option<Limiter>,
@@ -130,13 +130,14 @@ impl Limiter {
         Self { limit, window_start: None, admitted: 0, dropped: 0 }
     }
 
-    /// `None` to drop the event; otherwise how many dropped events there are to report.
+    /// Returns `None` to drop the event, and otherwise how many dropped events there are to report.
     fn admit(&mut self, level: Level, now: Instant) -> Option<u64> {
         if level <= self.limit.exempt {
             return Some(0);
         }
         if self.window_start.is_none_or(|start| now.duration_since(start) >= self.limit.interval) {
-            (self.window_start, self.admitted) = (Some(now), 0);
+            self.window_start = Some(now);
+            self.admitted = 0;
         }
         if self.admitted >= self.limit.burst {
             self.dropped += 1;
@@ -156,7 +157,8 @@ mod tests {
     #[test]
     fn the_rate_limit_counts_what_it_drops_and_spares_exempt_levels() {
         let limit = RateLimit { interval: Duration::from_secs(10), burst: 2, exempt: LevelFilter::ERROR };
-        let (mut limiter, start) = (Limiter::new(limit), Instant::now());
+        let mut limiter = Limiter::new(limit);
+        let start = Instant::now();
         let steps = [
             (0, Level::INFO, Some(0)),
             (1, Level::WARN, Some(0)),

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     metrics::Metrics,
-    socket::{ACCEPT_PAUSE, Answer, Asked, Question, consult},
+    socket::{ACCEPT_PAUSE, Answer, Asked, Question, ask_main_loop},
 };
 
 /// Whoever can reach the port must not be able to use up the agent's descriptors.
@@ -21,7 +21,7 @@ const MAX_CLIENTS: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The future serves for ever.
+/// Binds the address, and returns a future that serves for ever.
 pub async fn serve_metrics(
     address: SocketAddr,
     metrics: Metrics,
@@ -30,14 +30,15 @@ pub async fn serve_metrics(
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address} ([vpnagent] metrics_listen)"))?;
-    let places = Arc::new(Semaphore::new(MAX_CLIENTS));
+    let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let (metrics, main_loop) = (metrics.clone(), main_loop.clone());
+            let metrics = metrics.clone();
+            let main_loop = main_loop.clone();
             tokio::spawn(async move {
                 let service =
                     service_fn(|request| respond(request.uri().path() == "/metrics", &metrics, &main_loop));
@@ -46,7 +47,7 @@ pub async fn serve_metrics(
                     http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
                 )
                 .await;
-                drop(place);
+                drop(permit);
             });
         }
     })
@@ -60,7 +61,7 @@ async fn respond(
     let mut response = Response::new(String::new());
     if !is_metrics {
         *response.status_mut() = StatusCode::NOT_FOUND;
-    } else if let Some(Answer::Status(snapshot)) = consult(main_loop, Question::Status).await {
+    } else if let Some(Answer::Status(snapshot)) = ask_main_loop(main_loop, Question::Status).await {
         *response.body_mut() = metrics.encode(&snapshot, jiff::Timestamp::now());
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(OPEN_METRICS));
     } else {

@@ -8,12 +8,9 @@ use crate::{
     model::{ConnectionId, DpdAction, IkeVersion, Initiator, Lifetime, Protocol, Tunnel},
 };
 
-/// Never holds the key.
+/// Describes the far end's settings. The text never holds the key.
 pub fn peer_config(id: ConnectionId, tunnel: &Tunnel, swanctl_only: bool) -> String {
-    match swanctl_only {
-        true => swanctl(id, tunnel),
-        false => format!("{}\n{}", table(tunnel), swanctl(id, tunnel)),
-    }
+    if swanctl_only { swanctl(id, tunnel) } else { format!("{}\n{}", table(tunnel), swanctl(id, tunnel)) }
 }
 
 fn list(subnets: &[IpNet]) -> String {
@@ -21,8 +18,10 @@ fn list(subnets: &[IpNet]) -> String {
 }
 
 fn table(tunnel: &Tunnel) -> String {
-    let (settings, ike, ipsec, dpd) =
-        (&tunnel.settings, &tunnel.settings.ike, &tunnel.settings.ipsec, &tunnel.settings.dpd);
+    let settings = &tunnel.settings;
+    let ike = &tunnel.settings.ike;
+    let ipsec = &tunnel.settings.ipsec;
+    let dpd = &tunnel.settings.dpd;
     let mode = match (ike.version, ike.aggressive) {
         (IkeVersion::V2, _) => "IKEv2",
         (IkeVersion::V1, false) => "IKEv1, main mode",
@@ -87,7 +86,9 @@ impl PeerTimers {
 
 /// An identity holds no quote, backslash or control character, so quoting it is enough.
 fn swanctl(id: ConnectionId, tunnel: &Tunnel) -> String {
-    let (settings, ike, ipsec) = (&tunnel.settings, &tunnel.settings.ike, &tunnel.settings.ipsec);
+    let settings = &tunnel.settings;
+    let ike = &tunnel.settings.ike;
+    let ipsec = &tunnel.settings.ipsec;
     let ike_timers = PeerTimers::new(ike.lifetime);
     let child_timers = PeerTimers::new(ipsec.lifetime);
     let child = |name: String, own: &[IpNet], cloud: &[IpNet]| {

@@ -25,7 +25,7 @@ use crate::{
 const NAME: &str = "agent.sock";
 const MAX_QUESTION: u64 = 1024;
 const DEADLINE: Duration = Duration::from_secs(10);
-/// After a failed `accept`, which would otherwise fail again at once.
+/// This pause follows a failed `accept`, which would otherwise fail again at once.
 pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,13 +51,13 @@ pub struct Asked {
 }
 
 /// Puts a question to the main loop.
-pub(super) async fn consult(main_loop: &UnboundedSender<Asked>, question: Question) -> Option<Answer> {
+pub(super) async fn ask_main_loop(main_loop: &UnboundedSender<Asked>, question: Question) -> Option<Answer> {
     let (reply, answer) = oneshot::channel();
     main_loop.send(Asked { question, reply }).ok()?;
     answer.await.ok()
 }
 
-/// The caller must hold the agent's lock. The future serves for ever.
+/// Binds the socket, and returns a future that serves for ever. The caller must hold the agent's lock.
 pub fn listen(
     directory: &Path,
     main_loop: UnboundedSender<Asked>,
@@ -72,7 +72,9 @@ pub fn listen(
     Ok(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(timeout(DEADLINE, serve(stream, main_loop.clone())))),
+                Ok((stream, _)) => {
+                    tokio::spawn(timeout(DEADLINE, serve(stream, main_loop.clone())));
+                }
                 Err(_) => sleep(ACCEPT_PAUSE).await,
             }
         }
@@ -86,7 +88,7 @@ async fn serve(mut stream: UnixStream, main_loop: UnboundedSender<Asked>) -> Res
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUESTION)).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
-        Ok(question) => consult(&main_loop, question).await.context("the agent is stopping")?,
+        Ok(question) => ask_main_loop(&main_loop, question).await.context("the agent is stopping")?,
         Err(_) => {
             Answer::Refused("the running agent does not know this request; is it another version?".into())
         }

@@ -45,9 +45,10 @@ impl Table {
         let widths: Vec<_> = (0..).map_while(width).collect();
         let cell = |((text, style), width): (&(String, Style), &usize)| {
             let padding = " ".repeat(width - text.width() + 2);
-            match coloured && *style != Style::Plain {
-                true => format!("\x1b[{}m{text}\x1b[0m{padding}", *style as u8),
-                false => format!("{text}{padding}"),
+            if coloured && *style != Style::Plain {
+                format!("\x1b[{}m{text}\x1b[0m{padding}", *style as u8)
+            } else {
+                format!("{text}{padding}")
             }
         };
         let line = |line: &Line| match line {

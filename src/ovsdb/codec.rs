@@ -1,4 +1,4 @@
-//! Cuts a byte stream into JSON-RPC 1.0 messages. No I/O.
+//! Cuts a byte stream into JSON-RPC 1.0 messages. It does no I/O.
 //!
 //! OVSDB sends bare JSON objects back to back, so a message ends where its braces balance. Each
 //! byte is scanned once, however the reads fall.
@@ -10,7 +10,7 @@ use super::error::Error;
 
 /// The first download, the largest message, takes about 600 bytes for each port of the switch.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// Levels of objects and arrays. Real messages have about ten.
+/// The most levels of objects and arrays in a message. Real messages have about ten.
 pub const MAX_DEPTH: usize = 32;
 
 /// A message above this size does not leave its memory in the buffer.
@@ -35,7 +35,7 @@ pub enum Message {
     },
 }
 
-/// Remembers how far it has scanned, so it must be given the same buffer each time.
+/// A decoder remembers how far it has scanned, so it must be given the same buffer each time.
 #[derive(Debug, Default)]
 pub struct Decoder {
     scanned: usize,
@@ -141,7 +141,9 @@ mod tests {
     }
 
     fn decode<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Message>, Error> {
-        let (mut decoder, mut buffer, mut messages) = (Decoder::default(), BytesMut::new(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut buffer = BytesMut::new();
+        let mut messages = Vec::new();
         for read in reads {
             buffer.extend_from_slice(read);
             while let Some(message) = decoder.decode(&mut buffer)? {
@@ -153,7 +155,8 @@ mod tests {
 
     #[test]
     fn messages_survive_every_pair_of_split_points() {
-        let (bytes, meant) = (STREAM.as_bytes(), Ok(meant()));
+        let bytes = STREAM.as_bytes();
+        let meant = Ok(meant());
         for first in 0..=bytes.len() {
             for second in first..=bytes.len() {
                 let reads = [&bytes[..first], &bytes[first..second], &bytes[second..]];

@@ -41,7 +41,7 @@ pub struct Connection {
     input: BytesMut,
     output: BytesMut,
     last_id: u64,
-    /// Oldest first.
+    /// The requests are in order of age, with the oldest first.
     pending: VecDeque<Pending>,
     timeout: Duration,
     probe_interval: Option<Duration>,
@@ -74,7 +74,7 @@ impl Connection {
         self.last_id
     }
 
-    /// Loses nothing if it is cancelled. An error ends the connection.
+    /// Waits for the next message, and loses nothing if it is cancelled. An error ends the connection.
     pub async fn next(&mut self) -> Result<Incoming, Error> {
         loop {
             while let Some(message) = self.decoder.decode(&mut self.input)? {
@@ -82,8 +82,8 @@ impl Connection {
                     return Ok(incoming);
                 }
             }
-            let patience = self.until_request_expires().min(self.until_probe_is_due());
-            match timeout(patience, poll_fn(|context| self.poll_io(context))).await {
+            let time_left = self.until_request_expires().min(self.until_probe_is_due());
+            match timeout(time_left, poll_fn(|context| self.poll_io(context))).await {
                 Ok(read) => read?,
                 Err(_) => self.on_silence()?,
             }
@@ -118,7 +118,7 @@ impl Connection {
         self.output.extend_from_slice(message.to_string().as_bytes());
     }
 
-    /// Ready once more input has arrived. It reads even while it cannot write, because ovsdb-server
+    /// Becomes ready once more input has arrived. It reads even while it cannot write, because ovsdb-server
     /// does the opposite.
     fn poll_io(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while !self.output.is_empty() {
@@ -135,7 +135,8 @@ impl Connection {
             return Poll::Ready(Err(Error::Closed));
         }
         // Any byte is a sign of life, so a long download never looks like silence.
-        (self.quiet_since, self.probing) = (Instant::now(), false);
+        self.quiet_since = Instant::now();
+        self.probing = false;
         Poll::Ready(Ok(()))
     }
 
@@ -159,7 +160,8 @@ impl Connection {
                 return Err(Error::Timeout { what: "an inactivity probe", after });
             }
             self.queue(json!({"id": "echo", "method": "echo", "params": []}));
-            (self.quiet_since, self.probing) = (Instant::now(), true);
+            self.quiet_since = Instant::now();
+            self.probing = true;
         }
         Ok(())
     }

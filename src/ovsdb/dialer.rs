@@ -29,7 +29,7 @@ const STABLE: Duration = Duration::from_secs(10);
 /// A member that merely lags catches up. If only stale ones answer this often, the cluster itself
 /// went back in time.
 const STALE_ROUNDS: u32 = 4;
-const MAX_COMPLAINTS: usize = 8;
+const MAX_WARNINGS: usize = 8;
 
 pub struct Dialer {
     /// The database, as the log calls it.
@@ -42,8 +42,9 @@ pub struct Dialer {
     due: Instant,
     connected_at: Instant,
     newest: Option<Position>,
-    /// What the log has been told in this outage.
-    complaints: Vec<String>,
+    /// The warnings that have been logged in this outage.
+    warnings: Vec<String>,
+    /// Whether the next connect is worth a line in the log.
     announce: bool,
 }
 
@@ -58,7 +59,7 @@ impl Dialer {
             due: Instant::now(),
             connected_at: Instant::now(),
             newest: None,
-            complaints: Vec::new(),
+            warnings: Vec::new(),
             announce: true,
         }
     }
@@ -69,23 +70,29 @@ impl Dialer {
         let mut attempts = FuturesUnordered::new();
         let mut busy = vec![false; count];
         let mut failures: Vec<Option<Error>> = vec![None; count];
-        let (mut failed_in_round, mut stale_rounds, mut told) = (0, 0, None);
+        let mut failed_in_round = 0;
+        let mut stale_rounds = 0;
+        let mut reported_cause = None;
         let mut slow = std::pin::pin!(sleep(self.due.saturating_duration_since(Instant::now()) + SLOW));
         loop {
             let idle = (1..=count).map(|step| (self.current + step) % count).find(|&index| !busy[index]);
             tokio::select! {
                 () = sleep_until(self.due), if idle.is_some() => {
                     let index = idle.unwrap_or_default();
-                    let (remote, target) = (self.remotes[index].clone(), self.target.clone());
+                    let remote = self.remotes[index].clone();
+                    let target = self.target.clone();
                     attempts.push(async move { (index, Session::open(&remote, &target).await) });
-                    (self.current, busy[index], self.due) = (index, true, Instant::now() + HEAD_START);
+                    self.current = index;
+                    busy[index] = true;
+                    self.due = Instant::now() + HEAD_START;
                     continue;
                 }
                 Some((index, opened)) = attempts.next() => {
                     match opened.and_then(|opened| self.accept(index, opened)) {
                         Ok(opened) => return opened,
-                        Err(error) => (busy[index], failures[index]) = (false, Some(error)),
+                        Err(error) => failures[index] = Some(error),
                     }
+                    busy[index] = false;
                     failed_in_round += 1;
                     self.due = Instant::now();
                     if failed_in_round + attempts.len() < count {
@@ -98,13 +105,14 @@ impl Dialer {
                         warn!("every server of {} has older data than before: accepting it", self.label);
                     }
                 }
-                () = &mut slow, if told.is_none() => {}
+                () = &mut slow, if reported_cause.is_none() => {}
                 else => std::future::pending().await,
             }
             let cause = self.describe(&failures);
-            if told.as_ref() != Some(&cause) {
-                self.complain(format!("waiting for {}: {cause}", self.label));
-                waiting(told.insert(cause).clone());
+            if reported_cause.as_ref() != Some(&cause) {
+                self.warn_once(format!("waiting for {}: {cause}", self.label));
+                reported_cause = Some(cause.clone());
+                waiting(cause);
             }
         }
     }
@@ -114,11 +122,11 @@ impl Dialer {
         self.newest = session.position().cloned().or(self.newest.take());
         if self.connected_at.elapsed() >= STABLE {
             self.backoff.reset();
-            self.complaints.clear();
+            self.warnings.clear();
         }
         self.due = Instant::now() + self.backoff.next_delay();
         let cause = format!("{}: {error}", self.remotes[self.current]);
-        self.complain(format!("lost {}: {cause}", self.label));
+        self.warn_once(format!("lost {}: {cause}", self.label));
         cause
     }
 
@@ -126,7 +134,8 @@ impl Dialer {
         if opened.0.position().zip(self.newest.as_ref()).is_some_and(|(its, newest)| its.is_behind(newest)) {
             return Err(Error::Stale);
         }
-        (self.current, self.connected_at) = (index, Instant::now());
+        self.current = index;
+        self.connected_at = Instant::now();
         if std::mem::take(&mut self.announce) {
             info!("connected to {} at {}", self.label, self.remotes[index]);
         }
@@ -144,10 +153,10 @@ impl Dialer {
         self.remotes.iter().zip(failures).map(one).collect::<Vec<_>>().join("; ")
     }
 
-    fn complain(&mut self, line: String) {
-        if self.complaints.len() < MAX_COMPLAINTS && !self.complaints.contains(&line) {
+    fn warn_once(&mut self, line: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&line) {
             warn!("{line}");
-            self.complaints.push(line);
+            self.warnings.push(line);
             self.announce = true;
         }
     }

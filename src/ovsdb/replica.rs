@@ -1,4 +1,4 @@
-//! A copy of some columns of some tables, kept current by `update2` differences. No I/O.
+//! A copy of some columns of some tables, kept current by `update2` differences. It does no I/O.
 //!
 //! An update costs in proportion to its own size, not to that of the tables or sets it touches.
 
@@ -15,11 +15,11 @@ use super::error::Error;
 pub struct Interest {
     pub table: &'static str,
     pub columns: &'static [&'static str],
-    /// Only the row with this `name`.
+    /// If this is set, only the row with this `name` is replicated.
     pub named: Option<String>,
 }
 
-/// The last parameter of `monitor_cond`.
+/// Builds the last parameter of `monitor_cond`.
 pub fn monitor_requests(interests: &[Interest]) -> Value {
     let request = |interest: &Interest| {
         let conditions: Vec<_> = interest.named.iter().map(|name| json!(["name", "==", name])).collect();
@@ -39,7 +39,8 @@ enum Atom {
 /// A column's value. Its variant, chosen from the schema, decides what a difference means.
 #[derive(Clone, Debug, PartialEq)]
 enum Datum {
-    /// At most one value. The server leaves out defaults, so `None` also stands for 0 and "".
+    /// The column holds at most one value. The server leaves out defaults, so `None` also stands for
+    /// 0 and "".
     Single(Option<Atom>),
     Set(BTreeSet<Atom>),
     Map(BTreeMap<Atom, Atom>),
@@ -210,7 +211,8 @@ impl Datum {
             (Self::Map(pairs), _) => {
                 for pair in tagged("map", difference)? {
                     // A pair that is already there is being removed.
-                    let (key, value) = (Atom::parse(&pair[0])?, Atom::parse(&pair[1])?);
+                    let key = Atom::parse(&pair[0])?;
+                    let value = Atom::parse(&pair[1])?;
                     if pairs.remove(&key).as_ref() != Some(&value) {
                         pairs.insert(key, value);
                     }

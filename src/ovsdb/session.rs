@@ -46,7 +46,7 @@ impl Position {
 }
 
 pub enum Event {
-    /// For [`Replica::apply`].
+    /// Rows have changed. The value is for [`Replica::apply`].
     Update(Value),
     /// The results of the transaction's operations. The update that it caused came first.
     Transacted(Result<Vec<Value>, Error>),
@@ -88,7 +88,7 @@ impl Session {
         Ok((session, replica))
     }
 
-    /// As of the connect or the last transaction. `None` for a relay or a standalone server.
+    /// Returns the position as of the connect or the last transaction. Only a cluster's members have one.
     pub fn position(&self) -> Option<&Position> {
         self.position.as_ref()
     }
@@ -98,7 +98,7 @@ impl Session {
         self.connection.request("transact", [self.database.into()].into_iter().chain(operations).collect());
     }
 
-    /// Loses nothing if it is cancelled. An error ends the session.
+    /// Waits for the next event, and loses nothing if it is cancelled. An error ends the session.
     pub async fn next(&mut self) -> Result<Event, Error> {
         loop {
             match self.connection.next().await? {
@@ -120,7 +120,7 @@ impl Session {
         }
     }
 
-    /// For use until the rows are monitored: it would drop their updates.
+    /// Waits for one request's reply. It drops updates, so it serves only until the rows are monitored.
     async fn call(&mut self, method: &'static str, params: Value) -> Result<Value, Error> {
         self.connection.request(method, params);
         loop {

@@ -1,4 +1,4 @@
-//! Where the two databases are, and how patiently to talk to them. No I/O.
+//! Where the two databases are, and how patiently to talk to them. It does no I/O.
 
 use std::{fmt, net::Ipv6Addr, path::PathBuf, str::FromStr, time::Duration};
 
@@ -12,16 +12,16 @@ pub struct SouthboundSettings {
     pub tls: TlsFiles,
     /// The longest wait for the answer to a request.
     pub timeout: Duration,
-    /// Silence after which the server is probed, and again after which it is left. `None`: never.
+    /// A server is probed after this much silence, and left after as much again. `None` turns probes off.
     pub probe_interval: Option<Duration>,
     /// The longest pause between attempts to connect. More than 8 s counts as 8 s.
     pub retry_cap: Duration,
 }
 
-/// The fields that it shares with [`SouthboundSettings`] mean the same.
+/// How to reach the local database. The fields that [`SouthboundSettings`] also has mean the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SwitchSettings {
-    /// Ways to the one local database, tried in order.
+    /// These remotes lead to the one local database, and are tried in order.
     pub remotes: Vec<Remote>,
     pub tls: TlsFiles,
     pub timeout: Duration,

@@ -24,7 +24,7 @@ pub struct Rows {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChassisPrivate {
     pub uuid: Uuid,
-    /// The row that it refers to.
+    /// The `Chassis` row that this row refers to.
     pub chassis: Option<Chassis>,
     pub agent_id: Option<String>,
     pub sb_cfg: Option<String>,
@@ -36,7 +36,7 @@ pub struct Chassis {
     pub hostname: String,
 }
 
-/// Both of our keys, for a row that still refers to this chassis.
+/// A write sets both of our keys, provided that the row still refers to this chassis.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
     pub private: Uuid,
@@ -47,7 +47,7 @@ pub struct Write {
 
 pub enum LinkEvent {
     RowsChanged,
-    /// `false` if the row was no longer as the write expected.
+    /// A write has ended. The value is `false` if the row was no longer as the write expected.
     Written(bool),
 }
 
@@ -117,7 +117,9 @@ impl Link {
         })]);
     }
 
-    /// Loses nothing if it is cancelled. A refused write ends the link as well: this server may be
+    /// Waits for the next event, and loses nothing if it is cancelled.
+    ///
+    /// A refused write ends the link like any other error: this server may be
     /// a read-only standby, and the next one the active.
     pub async fn next(&mut self) -> Result<LinkEvent, Error> {
         match self.session.next().await? {

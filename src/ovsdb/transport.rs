@@ -18,7 +18,7 @@ use crate::tls;
 
 /// The kernel answers for even the busiest server. Waiting longer would only sit out the growing
 /// pauses between SYN packets.
-const TCP_PATIENCE: Duration = Duration::from_secs(5);
+const TCP_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -58,13 +58,13 @@ pub async fn open(remote: &Remote, tls: &TlsLoader) -> Result<Box<dyn Stream>, E
 async fn tcp(host: &str, port: u16) -> Result<TcpStream, Error> {
     let mut failure = Error::Transport(format!("{host} has no address"));
     for address in lookup_host((host, port)).await? {
-        failure = match timeout(TCP_PATIENCE, TcpStream::connect(address)).await {
+        failure = match timeout(TCP_CONNECT_TIMEOUT, TcpStream::connect(address)).await {
             Ok(Ok(socket)) => {
                 socket.set_nodelay(true)?;
                 return Ok(socket);
             }
             Ok(Err(error)) => error.into(),
-            Err(_) => Error::Timeout { what: "a TCP connect", after: TCP_PATIENCE },
+            Err(_) => Error::Timeout { what: "a TCP connect", after: TCP_CONNECT_TIMEOUT },
         };
     }
     Err(failure)

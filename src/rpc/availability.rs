@@ -6,13 +6,13 @@ use tokio::sync::{mpsc::UnboundedSender, watch};
 use tracing::{info, warn};
 
 use super::{
-    client::{Call, Line},
+    client::{Call, CallSender},
     topology::DRIVER_TOPIC,
     transport_url::Broker,
 };
 use crate::model::RpcEvent;
 
-/// Per outage. Causes can alternate, and some hold text that differs each time.
+/// The most lines logged for one outage. Causes can alternate, and some hold text that differs each time.
 const MAX_LINES: usize = 10;
 
 /// Why Neutron cannot be called. No variant holds a password.
@@ -63,22 +63,22 @@ impl Outage {
 }
 
 pub struct Availability {
-    line: watch::Sender<Line>,
+    call_sender: watch::Sender<CallSender>,
     events: UnboundedSender<RpcEvent>,
     logged: Vec<String>,
 }
 
 impl Availability {
-    pub fn new(events: UnboundedSender<RpcEvent>) -> (Self, watch::Receiver<Line>) {
-        let (line, receiver) = watch::channel(Err("not connected to RabbitMQ yet".into()));
-        (Self { line, events, logged: Vec::new() }, receiver)
+    pub fn new(events: UnboundedSender<RpcEvent>) -> (Self, watch::Receiver<CallSender>) {
+        let (call_sender, receiver) = watch::channel(Err("not connected to RabbitMQ yet".into()));
+        (Self { call_sender, events, logged: Vec::new() }, receiver)
     }
 
     pub fn up(&mut self, calls: &UnboundedSender<Call>, broker: &Broker) {
-        if self.line.borrow().is_ok() {
+        if self.call_sender.borrow().is_ok() {
             return;
         }
-        _ = self.line.send_replace(Ok(calls.clone()));
+        _ = self.call_sender.send_replace(Ok(calls.clone()));
         self.logged.clear();
         info!("connected to Neutron through RabbitMQ at {broker}");
         _ = self.events.send(RpcEvent::Connected);
@@ -86,7 +86,7 @@ impl Availability {
 
     pub fn down(&mut self, outage: &Outage) {
         let cause = outage.cause();
-        if self.line.send_replace(Err(cause.clone())).is_err_and(|before| before == cause) {
+        if self.call_sender.send_replace(Err(cause.clone())).is_err_and(|before| before == cause) {
             return;
         }
         let message = outage.log_line();
@@ -130,7 +130,7 @@ mod tests {
             ),
         ] {
             let (events, mut received) = unbounded_channel();
-            let (mut availability, _line) = Availability::new(events);
+            let (mut availability, _call_sender) = Availability::new(events);
             availability.down(&outage);
             assert_eq!(availability.logged, [logged]);
             assert_eq!(received.try_recv(), Ok(event));
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn an_outage_logs_each_cause_once_and_tells_the_agent_of_each_change() {
         let (events, mut received) = unbounded_channel();
-        let (mut availability, _line) = Availability::new(events);
+        let (mut availability, _call_sender) = Availability::new(events);
         for cause in ["refused", "refused", "reset", "refused"] {
             availability.down(&Outage::Unusable(cause));
         }

@@ -1,11 +1,8 @@
 //! The caller's side of one call: hands it to the session and keeps its timeout.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -17,60 +14,56 @@ use super::{error::Error, message::Reply, settings::Settings};
 pub struct Call {
     pub method: &'static str,
     pub args: Value,
-    /// The broker drops the request after this, so that none pile up for a server that is away.
+    /// The broker drops the request after this time, so that none pile up for a server that is away.
     pub timeout: Duration,
-    /// Dropped if the link goes down.
+    /// This sender is dropped if the link goes down.
     pub outcome: oneshot::Sender<Result<Reply, Error>>,
 }
 
 /// Where calls go, or why they cannot.
-pub type Line = Result<mpsc::UnboundedSender<Call>, String>;
+pub type CallSender = Result<mpsc::UnboundedSender<Call>, String>;
 
 pub struct Client {
-    line: watch::Receiver<Line>,
+    call_sender: watch::Receiver<CallSender>,
     timeout: Duration,
     max_timeout: Duration,
-    /// For the methods that the server was too slow for.
-    longer: Mutex<HashMap<&'static str, Duration>>,
+    /// The timeouts of the methods that the server was too slow for.
+    raised_timeouts: Mutex<HashMap<&'static str, Duration>>,
 }
 
 impl Client {
-    pub fn new(line: watch::Receiver<Line>, settings: &Settings) -> Self {
+    pub fn new(call_sender: watch::Receiver<CallSender>, settings: &Settings) -> Self {
         let timeout = settings.response_timeout;
         Self {
-            line,
+            call_sender,
             timeout,
             max_timeout: settings.response_max_timeout.max(timeout),
-            longer: Mutex::default(),
+            raised_timeouts: Mutex::default(),
         }
     }
 
-    /// Never repeats a call.
+    /// Makes one call and waits for its reply. It never repeats a call.
     pub async fn call(&self, method: &'static str, args: Value) -> Result<Reply, Error> {
-        let timeout = self.longer().get(method).copied().unwrap_or(self.timeout);
+        let timeout = self.raised_timeouts.lock().get(method).copied().unwrap_or(self.timeout);
         let (outcome, answered) = oneshot::channel();
-        let calls = self.line.borrow().clone().map_err(Error::Unavailable)?;
+        let calls = self.call_sender.borrow().clone().map_err(Error::Unavailable)?;
         _ = calls.send(Call { method, args, timeout, outcome });
 
         let start = Instant::now();
         let Ok(outcome) = tokio::time::timeout(timeout, answered).await else {
-            self.longer().insert(method, timeout.saturating_mul(2).min(self.max_timeout));
+            self.raised_timeouts.lock().insert(method, timeout.saturating_mul(2).min(self.max_timeout));
             return Err(Error::Timeout { method, timeout });
         };
         let mut reply = outcome.map_err(|_| self.lost())??;
         if start.elapsed() < self.timeout / 2 {
-            self.longer().remove(method);
+            self.raised_timeouts.lock().remove(method);
         }
         reply.failure.take().map_or(Ok(reply), |class| Err(Error::Remote { method, class }))
     }
 
     fn lost(&self) -> Error {
-        let cause = self.line.borrow().clone().err();
+        let cause = self.call_sender.borrow().clone().err();
         Error::Unavailable(cause.unwrap_or_else(|| "the link to RabbitMQ dropped during the call".into()))
-    }
-
-    fn longer(&self) -> MutexGuard<'_, HashMap<&'static str, Duration>> {
-        self.longer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

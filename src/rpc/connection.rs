@@ -12,7 +12,7 @@ use crate::model::{
     IpsecPolicy, Lifetime, Protocol, Psk, Settings, Subnets,
 };
 
-/// The least that IPv4 allows.
+/// The smallest MTU that IPv4 allows.
 const MIN_MTU: u16 = 68;
 
 /// What a connection takes from its service.

@@ -46,8 +46,11 @@ impl Declarer<'_> {
         let explain = |fault| explain(fault, "queue", &queue.name, queue.transient);
         self.adopt_queue(queue, durable).await.map_err(explain)?;
         if let Some((exchange, key)) = &queue.binding {
-            let (name, exchange, key) = (&*queue.name, &*exchange.name, &**key);
-            let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+            let name = &*queue.name;
+            let exchange = &*exchange.name;
+            let key = &**key;
+            let options = QueueBindOptions::default();
+            let arguments = FieldTable::default();
             let channel = self.channel().await?;
             step(channel.queue_bind(name.into(), exchange.into(), key.into(), options, arguments))
                 .await
@@ -92,7 +95,8 @@ impl Declarer<'_> {
     async fn exchange(&mut self, exchange: &Exchange, durable: bool) -> Result<(), Fault> {
         let options =
             ExchangeDeclareOptions { durable, auto_delete: exchange.auto_delete, ..Default::default() };
-        let (name, kind) = (exchange.name.as_str().into(), exchange.kind.clone());
+        let name = exchange.name.as_str().into();
+        let kind = exchange.kind.clone();
         step(self.channel().await?.exchange_declare(name, kind, options, FieldTable::default())).await
     }
 

@@ -6,12 +6,12 @@ use std::io::Read;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// Holds before and after decompression. A connection takes about 1.8 kB of a listing.
+/// The largest message, before and after decompression. A connection takes about 1.8 kB of a listing.
 pub const MAX_BYTES: usize = 32 << 20;
-/// Arrays and objects within each other. Neutron's replies reach 6.
+/// The most levels of arrays and objects in a message. Neutron's replies reach 6.
 pub const MAX_DEPTH: usize = 32;
 
-/// Quotes nothing: a message can hold keys and tokens.
+/// Why a message cannot be read. It quotes nothing, since a message can hold keys and tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is larger than {} MiB", MAX_BYTES >> 20)]
@@ -84,11 +84,14 @@ fn check_is_object(json: &str) -> Result<(), Unreadable> {
 
 /// serde_json limits nesting only in the parts that it builds.
 fn check_depth(json: &str) -> Result<(), Unreadable> {
-    let (mut depth, mut in_string) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (in_string, byte) {
-            (true, b'\\') => _ = bytes.next(),
+            (true, b'\\') => {
+                bytes.next();
+            }
             (_, b'"') => in_string = !in_string,
             (false, b'[' | b'{') if depth == MAX_DEPTH => return Err(Unreadable::TooDeep),
             (false, b'[' | b'{') => depth += 1,

@@ -39,7 +39,7 @@ const TYPED: &[&str] = &[
     "initiator",
     "dpd_action",
 ];
-/// The same within a nested object.
+/// The text fields of a nested object that stay out of `Labels::extra`.
 const TYPED_NESTED: &[&str] = &[
     "status",
     "psk",
@@ -57,7 +57,7 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 /// Every answer repeats all of the host's services, so those whose text has not changed are not read again.
 #[derive(Default)]
 pub struct Reader {
-    /// By a hash with a secret key, for which no tenant can find a collision.
+    /// Services are found by a hash of their text. Its key is secret, so no tenant can find a collision.
     known: HashMap<u64, Listing>,
     hasher: RandomState,
 }
@@ -67,7 +67,8 @@ impl Reader {
     pub fn read(&mut self, result: &str) -> Result<Listing, Invalid> {
         let services: Vec<&RawValue> =
             serde_json::from_str(result).map_err(|_| Invalid("it is not a list".into()))?;
-        let (mut earlier, mut listing) = (std::mem::take(&mut self.known), Listing::default());
+        let mut earlier = std::mem::take(&mut self.known);
+        let mut listing = Listing::default();
         for service in services {
             let key = self.hasher.hash_one(service.get());
             let part = earlier.remove(&key).unwrap_or_else(|| {
@@ -86,7 +87,7 @@ pub fn read(result: &str) -> Result<Listing, Invalid> {
     Reader::default().read(result)
 }
 
-/// `None` if the service or one of its connections cannot be identified.
+/// Returns `None` if the service or one of its connections cannot be identified.
 fn add_service(listing: &mut Listing, service: &RawValue) -> Option<()> {
     let mut fields: Fields = serde_json::from_str(service.get()).ok()?;
     let connections = fields.remove(CONNECTIONS);

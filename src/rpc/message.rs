@@ -18,13 +18,13 @@ pub struct Request {
     pub method: String,
     #[serde(default)]
     pub args: Value,
-    /// Absent means 1.0, but null does not.
+    /// An absent version means 1.0, but a null one does not.
     #[serde(default, deserialize_with = "present")]
     pub version: Option<Value>,
     pub namespace: Option<Value>,
     #[serde(rename = "_unique_id")]
     pub unique_id: Option<String>,
-    /// Absent from a cast.
+    /// A cast has no message id.
     #[serde(rename = "_msg_id")]
     pub msg_id: Option<String>,
     #[serde(rename = "_reply_q")]
@@ -44,10 +44,11 @@ impl Request {
     }
 }
 
-/// Keeps its result as text, so that a large one is never held as a tree. No `Debug`: it holds keys.
+/// A reply keeps its result as text, so that a large one is never held as a tree.
+/// It has no `Debug`, because it holds keys.
 pub struct Reply {
     pub msg_id: String,
-    /// False if more replies to the same call follow.
+    /// This is false if more replies to the same call follow.
     pub ending: bool,
     /// The class of the server's exception.
     pub failure: Option<String>,
@@ -79,12 +80,12 @@ impl Reply {
         })
     }
 
-    /// As JSON text.
+    /// Returns the result as JSON text.
     pub fn result(&self) -> &str {
         self.result.clone().map_or("null", |range| &self.text[range])
     }
 
-    /// The last result that is not null counts.
+    /// Merges this reply with an earlier one to the same call. The last result that is not null counts.
     pub fn after(self, earlier: Option<Self>) -> Self {
         match earlier {
             Some(Self { text, result, .. }) if self.result.is_none() => Self { text, result, ..self },
@@ -116,7 +117,7 @@ pub fn fresh_id() -> String {
     Uuid::new_v4().simple().to_string()
 }
 
-/// A call with Neutron's admin context. Without `is_admin`, lookups are silently limited to one project.
+/// Builds a call with Neutron's admin context. Without `is_admin`, lookups silently see only one project.
 pub fn call(method: &str, args: &Value, msg_id: &str, reply_queue: &str) -> Vec<u8> {
     const NULL_CONTEXT: &str = "user user_id user_name user_domain project project_id project_name \
         project_domain domain system_scope auth_token global_request_id resource_uuid";

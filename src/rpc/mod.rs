@@ -59,7 +59,7 @@ pub fn start(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
-    let (availability, line) = availability::Availability::new(events.clone());
-    let client = Arc::new(client::Client::new(line, &settings));
+    let (availability, call_sender) = availability::Availability::new(events.clone());
+    let client = Arc::new(client::Client::new(call_sender, &settings));
     (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events))
 }

@@ -1,15 +1,12 @@
 //! The four methods of Neutron's `ipsec_driver`, in the model's types.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, try_join_all},
 };
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -21,7 +18,7 @@ use super::{
 };
 use crate::model::{Invalid, Listing, RouterId, ServiceReport, SubnetId, Transit};
 
-/// Long enough for the routers of one cold start to share a lookup.
+/// A subnet is remembered long enough for the routers of one cold start to share a lookup.
 const SUBNET_LIFETIME: Duration = Duration::from_secs(10);
 /// A longer listing is read on another thread, so that the heartbeat is not held up.
 const INLINE_BYTES: usize = 128 * 1024;
@@ -42,12 +39,14 @@ impl Neutron {
         Self { client, host: host.into(), reader: Arc::default(), subnets: Arc::default() }
     }
 
-    /// This is also a write: the server first binds every unscheduled router to the caller.
+    /// Fetches this host's services. It is also a write: the server first binds every unscheduled
+    /// router to the caller.
     pub async fn services(&self) -> Result<Listing, Error> {
         let method = "get_vpn_services_on_host";
         let reply = self.client.call(method, json!({"host": self.host})).await?;
-        let (is_short, reader) = (reply.result().len() <= INLINE_BYTES, self.reader.clone());
-        let read = move || reader.lock().unwrap_or_else(PoisonError::into_inner).read(reply.result());
+        let is_short = reply.result().len() <= INLINE_BYTES;
+        let reader = self.reader.clone();
+        let read = move || reader.lock().read(reply.result());
         let listing = if is_short {
             read()
         } else {
@@ -69,7 +68,7 @@ impl Neutron {
         details.complete(&subnets).map_err(malformed)
     }
 
-    /// Always with the pending flag: an object left pending cannot be edited.
+    /// Reports statuses, always with the pending flag, since an object left pending cannot be edited.
     pub async fn report(&self, services: &[ServiceReport]) -> Result<(), Error> {
         let entry = |service: &ServiceReport| {
             let connections = service.connections.iter().map(|(id, status)| {
@@ -88,7 +87,7 @@ impl Neutron {
 
     /// A failure is shared with those already waiting, and not kept.
     fn subnet(&self, id: SubnetId) -> Lookup {
-        let mut subnets = self.subnets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut subnets = self.subnets.lock();
         subnets.retain(|_, (asked, lookup)| {
             asked.elapsed() < SUBNET_LIFETIME && lookup.peek().is_none_or(Result::is_ok)
         });
@@ -117,7 +116,7 @@ mod tests {
 
     /// Answers with recordings, and counts the subnet lookups. The first `unknown` find nothing.
     fn neutron(details: &'static str, unknown: usize) -> (Neutron, Arc<AtomicUsize>) {
-        let (line, mut calls) = mpsc::unbounded_channel::<Call>();
+        let (call_sender, mut calls) = mpsc::unbounded_channel::<Call>();
         let lookups = Arc::new(AtomicUsize::new(0));
         let count = lookups.clone();
         tokio::spawn(async move {
@@ -130,7 +129,7 @@ mod tests {
                 _ = call.outcome.send(Ok(Reply::parse(recorded(name).to_string()).unwrap()));
             }
         });
-        let client = Client::new(watch::channel(Ok(line)).1, &Settings::default());
+        let client = Client::new(watch::channel(Ok(call_sender)).1, &Settings::default());
         (Neutron::new(Arc::new(client), "gw".into()), lookups)
     }
 

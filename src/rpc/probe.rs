@@ -18,7 +18,7 @@ const MISSES: u8 = 3;
 
 #[derive(Debug)]
 pub struct Probe {
-    /// `None` until the first answer.
+    /// Whether a server consumes the queue. It is `None` until the broker's first answer.
     served: Option<bool>,
     misses: u8,
     while_missing: Backoff,
@@ -52,7 +52,7 @@ impl Probe {
     }
 }
 
-/// True unless the broker says otherwise: where it will not tell, a call's timeout will.
+/// Returns true unless the broker says otherwise. Where it will not tell, a call's timeout will.
 pub async fn has_consumer(connection: &Connection) -> bool {
     let look = async {
         // The channel is closed if the queue is missing.

@@ -14,7 +14,7 @@ use super::{
 use crate::retry::Backoff;
 
 const MANDATORY: BasicPublishOptions = BasicPublishOptions { mandatory: true, immediate: false };
-/// About a minute, for a caller that is reconnecting to declare its reply queue again.
+/// These attempts give a reconnecting caller about a minute to declare its reply queue again.
 const ANSWER_ATTEMPTS: usize = 20;
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -42,7 +42,7 @@ impl Schema {
     }
 }
 
-/// Empty if absent or null.
+/// Returns the text, which is empty if the value is absent or null.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -51,17 +51,17 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Saturates: the API has no upper bounds.
+/// Reads a number, and saturates it, since the API has no upper bounds.
 pub fn number(value: &Value) -> Option<u32> {
     value.as_f64().map(|number| number as u32)
 }
 
-/// For an address or a subnet, whose own errors do not say what was wrong.
+/// Parses a value such as an address or a subnet, whose own errors do not say what was wrong.
 pub fn parse<T: FromStr>(what: &str, value: &Value) -> Result<T, Invalid> {
     text(value).parse().map_err(|_| Invalid::value(what, text(value)))
 }
 
-/// `None` if absent, null or empty.
+/// Returns `None` if the value is absent, null or empty.
 pub fn parse_optional<T: FromStr>(what: &str, value: &Value) -> Result<Option<T>, Invalid> {
     (!text(value).is_empty()).then(|| parse(what, value)).transpose()
 }

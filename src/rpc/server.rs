@@ -1,4 +1,4 @@
-//! Turns Neutron's requests into events and answers. No I/O.
+//! Turns Neutron's requests into events and answers. It does no I/O.
 //!
 //! A call is answered on acceptance: the server moves a router's ports only after the answer, and
 //! unbinds the router if none comes.
@@ -94,7 +94,8 @@ fn check_version(request: &Request) -> Result<(), Failure> {
     if matches!(version, VERSION | "1.0.0") && request.namespace.is_none() {
         return Ok(());
     }
-    let (version, method) = (shorten(version), shorten(&request.method));
+    let version = shorten(version);
+    let method = shorten(&request.method);
     let message = format!("Endpoint does not support RPC version {version}. Attempted method: {method}");
     Err(Failure { module: DISPATCHER, class: "UnsupportedVersion", message })
 }
@@ -131,7 +132,8 @@ mod tests {
 
     /// The event, and the result or the exception's class.
     fn call(ping: bool, mut request: Value) -> (Option<RpcEvent>, Value) {
-        (request["_msg_id"], request["_reply_q"]) = ("7".into(), "reply_x".into());
+        request["_msg_id"] = "7".into();
+        request["_reply_q"] = "reply_x".into();
         let (event, answer) = handle(&mut Server::new(ping), &request);
         let Answer { queue, body } = answer.unwrap();
         let reply = message::Reply::parse(envelope::open(body, None).unwrap()).unwrap();
@@ -142,7 +144,8 @@ mod tests {
 
     #[test]
     fn recorded_casts_become_events_once_and_are_not_answered() {
-        let (mut server, router) = (Server::new(false), ROUTER.parse().unwrap());
+        let mut server = Server::new(false);
+        let router = ROUTER.parse().unwrap();
         for (name, event) in [
             ("cast after a connection is created", RpcEvent::Updated(Some(router))),
             ("cast after a router is removed", RpcEvent::Removed(router)),

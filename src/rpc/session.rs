@@ -48,7 +48,7 @@ pub struct Session<'a> {
     notices: BoxStream<'static, Event>,
     requests: SelectAll<Deliveries>,
     replies: SelectAll<Deliveries>,
-    /// Consumes and calls. It has no confirms: the reply is the confirmation.
+    /// This channel consumes and calls. It has no confirms: the reply is the confirmation.
     channel: Channel,
     answerer: Answerer,
     open_calls: HashMap<String, OpenCall>,
@@ -115,10 +115,11 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Ends only with a fault.
+    /// Serves the connection until a fault ends it.
     pub async fn run(mut self, broker: &Broker, availability: &mut Availability) -> Fault {
-        let (line, mut calls) = mpsc::unbounded_channel();
-        let (mut probe, mut looking) = (Probe::new(), Fuse::terminated());
+        let (call_sender, mut calls) = mpsc::unbounded_channel();
+        let mut probe = Probe::new();
+        let mut looking = Fuse::terminated();
         let mut blocked: Option<String> = None;
         loop {
             let outage = match (&blocked, probe.served()) {
@@ -127,7 +128,7 @@ impl<'a> Session<'a> {
                 }
                 (None, Some(false)) => Some(Outage::Unattended),
                 (None, Some(true)) => {
-                    availability.up(&line, broker);
+                    availability.up(&call_sender, broker);
                     None
                 }
                 (None, None) => None,
@@ -208,7 +209,8 @@ impl<'a> Session<'a> {
             }
         };
         let Some((id, mut call)) = self.open_calls.remove_entry(&reply.msg_id) else {
-            return debug!("dropping a reply that nobody waits for");
+            debug!("dropping a reply that nobody waits for");
+            return;
         };
         let reply = reply.after(call.so_far.take());
         if reply.ending || reply.failure.is_some() {
@@ -257,7 +259,8 @@ impl<'a> Session<'a> {
 }
 
 async fn consume(channel: &Channel, queue: &Queue) -> Result<Deliveries, Fault> {
-    let (name, arguments) = (queue.name.as_str(), queue.consumer_arguments.clone());
+    let name = queue.name.as_str();
+    let arguments = queue.consumer_arguments.clone();
     let consumer = step(channel.basic_consume(name.into(), "".into(), Default::default(), arguments)).await?;
     let cancelled = Fault::new(format!("it cancelled the consumer of {name}"));
     Ok(consumer.map(|delivery| Ok(delivery?)).chain(stream::iter([Err(cancelled)])).boxed())

@@ -6,30 +6,30 @@ use super::transport_url::Broker;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// `host`: the name by which Neutron knows the agent.
+    /// The option `host` gives the name by which Neutron knows the agent.
     pub host: String,
-    /// `control_exchange`.
+    /// This is the option `control_exchange`.
     pub exchange: String,
     pub brokers: Vec<Broker>,
     pub vhost: String,
-    /// `rabbit_login_method`.
+    /// This is the option `rabbit_login_method`.
     pub login: Login,
-    /// Present if `ssl` is true.
+    /// The TLS settings are present if `ssl` is true.
     pub tls: Option<Tls>,
     pub layout: Layout,
-    /// `heartbeat_timeout_threshold`, in seconds. With 0 the broker's offer is taken.
+    /// This is the option `heartbeat_timeout_threshold`, in seconds. With 0 the broker's offer is taken.
     pub heartbeat: u16,
-    /// `kombu_failover_strategy`.
+    /// This is the option `kombu_failover_strategy`.
     pub failover: Failover,
-    /// `rabbit_retry_interval`: the first pause after every broker has been tried.
+    /// `rabbit_retry_interval` gives the first pause after every broker has been tried.
     pub retry_interval: Duration,
-    /// `rabbit_interval_max`: the longest such pause.
+    /// `rabbit_interval_max` gives the longest pause between such rounds.
     pub retry_interval_max: Duration,
-    /// `rpc_response_timeout`.
+    /// This is the option `rpc_response_timeout`.
     pub response_timeout: Duration,
-    /// `rpc_response_max_timeout`: a method's timeout doubles up to this each time it passes.
+    /// Each time a method's timeout passes, it doubles, up to `rpc_response_max_timeout`.
     pub response_max_timeout: Duration,
-    /// `rpc_ping_enabled`.
+    /// This is the option `rpc_ping_enabled`.
     pub ping: bool,
 }
 
@@ -71,18 +71,18 @@ pub enum Failover {
 /// The files are read again for each connection. An empty option is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {
-    /// `ssl_ca_file`. With it the broker's name is checked too; without, the system's roots are
-    /// trusted and the name is not checked.
+    /// This is the option `ssl_ca_file`. With it the broker's name is checked too; without, the
+    /// system's roots are trusted and the name is not checked.
     pub ca_file: Option<PathBuf>,
-    /// `ssl_cert_file`.
+    /// This is the option `ssl_cert_file`.
     pub cert_file: Option<PathBuf>,
-    /// `ssl_key_file`, unless the key is in `cert_file`.
+    /// This is the option `ssl_key_file`, unless the key is in `cert_file`.
     pub key_file: Option<PathBuf>,
     /// The deprecated `ssl_version` is set. Without `ca_file`, oslo.messaging then checks nothing.
     pub legacy_version: bool,
-    /// `tls_minimum_version`.
+    /// This is the option `tls_minimum_version`.
     pub min_version: Option<TlsVersion>,
-    /// `tls_maximum_version`.
+    /// This is the option `tls_maximum_version`.
     pub max_version: Option<TlsVersion>,
 }
 
@@ -96,29 +96,29 @@ pub enum TlsVersion {
 /// from the one that made the object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
-    /// `amqp_durable_queues`.
+    /// This is the option `amqp_durable_queues`.
     pub durable: bool,
-    /// `amqp_auto_delete`.
+    /// This is the option `amqp_auto_delete`.
     pub auto_delete: bool,
-    /// `rabbit_ha_queues`.
+    /// This is the option `rabbit_ha_queues`.
     pub ha: bool,
-    /// `rabbit_quorum_queue`.
+    /// This is the option `rabbit_quorum_queue`.
     pub quorum: bool,
-    /// `rabbit_transient_quorum_queue`.
+    /// This is the option `rabbit_transient_quorum_queue`.
     pub transient_quorum: bool,
-    /// `rabbit_stream_fanout`.
+    /// This is the option `rabbit_stream_fanout`.
     pub stream_fanout: bool,
-    /// `rabbit_quorum_delivery_limit`. Like the next three, 0 leaves it out.
+    /// This is the option `rabbit_quorum_delivery_limit`. Like the next three, 0 leaves it out.
     pub delivery_limit: i64,
-    /// `rabbit_quorum_max_memory_length`.
+    /// This is the option `rabbit_quorum_max_memory_length`.
     pub max_memory_length: i64,
-    /// `rabbit_quorum_max_memory_bytes`.
+    /// This is the option `rabbit_quorum_max_memory_bytes`.
     pub max_memory_bytes: i64,
-    /// `rabbit_transient_queues_ttl`, in seconds.
+    /// This is the option `rabbit_transient_queues_ttl`, in seconds.
     pub transient_ttl: u32,
-    /// `rabbit_qos_prefetch_count`; 0 is no limit.
+    /// This is the option `rabbit_qos_prefetch_count`; 0 is no limit.
     pub prefetch: u16,
-    /// `enable_cancel_on_failover`.
+    /// This is the option `enable_cancel_on_failover`.
     pub cancel_on_failover: bool,
     /// `<hostname>:<processname>`, if `use_queue_manager` is true.
     pub queue_manager: Option<String>,
@@ -197,8 +197,10 @@ mod tests {
     fn impossible_combinations_name_their_options() {
         let layout = |layout| Settings { layout, ..Settings::default() };
         let tls = |tls| Settings { tls: Some(tls), ..Settings::default() };
-        let (plain, stream) = (Layout::default, || Layout { stream_fanout: true, ..Layout::default() });
-        let (old, new) = (Some(TlsVersion::V1_2), Some(TlsVersion::V1_3));
+        let plain = Layout::default;
+        let stream = || Layout { stream_fanout: true, ..Layout::default() };
+        let old = Some(TlsVersion::V1_2);
+        let new = Some(TlsVersion::V1_3);
         let table = [
             (layout(Layout { ha: true, transient_quorum: true, ..plain() }), "rabbit_ha_queues"),
             (layout(Layout { prefetch: 10, ..stream() }), "needs rabbit_transient_quorum_queue"),

@@ -1,4 +1,4 @@
-//! The exchanges and queues of an oslo.messaging server on the topic `ipsec_agent.<host>`. No I/O.
+//! The exchanges and queues of an oslo.messaging server on the topic `ipsec_agent.<host>`. It does no I/O.
 //!
 //! The queues outlive the Python agent, and the broker refuses any declaration that differs.
 
@@ -40,14 +40,14 @@ pub struct Queue {
     pub auto_delete: bool,
     pub arguments: FieldTable,
     pub consumer_arguments: FieldTable,
-    /// The exchange and the key.
+    /// The exchange and the routing key that the queue is bound with.
     pub binding: Option<(Exchange, String)>,
 }
 
-/// Made once, so that a reconnect finds its queues again.
+/// The topology is made once, so that a reconnect finds its queues again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topology {
-    /// Topic, topic and server, fanout.
+    /// The queues of the topic, of the topic and server, and of the fanout.
     pub requests: [Queue; 3],
     pub replies: Queue,
 }
@@ -96,7 +96,8 @@ impl Topology {
 }
 
 fn queue(name: String, quorum: bool, layout: &Layout) -> Queue {
-    let (mut arguments, mut consumer_arguments) = (FieldTable::default(), FieldTable::default());
+    let mut arguments = FieldTable::default();
+    let mut consumer_arguments = FieldTable::default();
     if layout.ha {
         arguments.insert("x-ha-policy".into(), text("all"));
     }
@@ -128,7 +129,8 @@ fn transient(name: String, layout: &Layout) -> Queue {
 }
 
 fn stream(name: String, layout: &Layout) -> Queue {
-    let (mut arguments, mut consumer_arguments) = (FieldTable::default(), FieldTable::default());
+    let mut arguments = FieldTable::default();
+    let mut consumer_arguments = FieldTable::default();
     arguments.insert("x-queue-type".into(), text("stream"));
     if layout.transient_ttl > 0 {
         arguments.insert("x-max-age".into(), text(&format!("{}s", layout.transient_ttl)));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::schema::{self, items, number, parse, parse_optional, text};
 use crate::model::{Invalid, Port, SubnetId, Transit};
 
-/// A constant of the server, which the reply leaves out.
+/// This is a constant of the server, which the reply leaves out.
 const TRANSIT_PREFIX: u8 = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Subnet {
 }
 
 impl Subnet {
-    /// `None` if the server does not know the subnet.
+    /// Returns `None` if the server does not know the subnet.
     pub fn read(result: &str) -> Result<Option<Self>, Invalid> {
         let subnet = schema::SUBNET.read(result)?;
         if subnet.is_null() {
@@ -39,7 +39,8 @@ pub struct Details {
 impl Details {
     pub fn read(result: &str) -> Result<Self, Invalid> {
         let details = schema::TRANSIT.read(result)?;
-        let (external, internal) = (&details["gw_port"], &details["transit_port"]);
+        let external = &details["gw_port"];
+        let internal = &details["transit_port"];
         let address = |fixed: &Value| parse::<IpAddr>("port address", &fixed["ip_address"]);
         let external_ips = items(&external["fixed_ips"])
             .iter()

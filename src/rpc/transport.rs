@@ -4,7 +4,6 @@ use std::{
     io,
     net::{Shutdown, SocketAddr, TcpStream},
     os::fd::AsFd,
-    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -13,6 +12,7 @@ use lapin::{
     tcp::RustlsConnector,
     uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ use super::{
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the login and for each declaration. Making a quorum queue takes an election.
+/// The time allowed for the login and for each declaration. Making a quorum queue takes an election.
 const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Why a connection failed or ended. It holds no password.
@@ -71,7 +71,7 @@ pub struct Transport {
 }
 
 /// Cuts the connection when dropped. lapin would wait, with a thread, for an answer to its
-/// goodbye, which a blocked or frozen broker never gives.
+/// Close, which a blocked or frozen broker never gives.
 struct Socket(TcpStream);
 
 impl Drop for Socket {
@@ -88,7 +88,7 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     let runtime = lapin::runtime::default_runtime()?;
     let mut stream = Err(Fault::new("its name has no address"));
     for address in resolve(broker).await? {
-        stream = soon(AsyncTcpStream::connect(&runtime, address)).await;
+        stream = with_connect_timeout(AsyncTcpStream::connect(&runtime, address)).await;
         if stream.is_ok() {
             break;
         }
@@ -98,14 +98,14 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     tcp.get_ref().set_nodelay(true).map_err(Fault::new)?;
     let socket = Socket(tcp.get_ref().as_fd().try_clone_to_owned().map_err(Fault::new)?.into());
     if let Some(connector) = connector {
-        let handshake = soon(stream.into_rustls(&connector, &broker.host));
+        let handshake = with_connect_timeout(stream.into_rustls(&connector, &broker.host));
         stream = handshake.await.map_err(|fault| Fault::new(format!("TLS handshake: {fault}")))?;
     }
 
     // lapin's own way to connect would add the system's authorities to ours.
     let stream = Mutex::new(Some(stream));
     let hand_over = async move |_, _| {
-        let stream = stream.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let stream = stream.lock().take();
         stream.ok_or_else(|| io::Error::from(io::ErrorKind::ConnectionAborted).into())
     };
     let name = format!("{}:{}:{}", env!("CARGO_PKG_NAME"), std::process::id(), settings.host);
@@ -118,7 +118,7 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     Ok(Transport { connection, _socket: socket })
 }
 
-async fn soon<T>(action: impl Future<Output = io::Result<T>>) -> Result<T, Fault> {
+async fn with_connect_timeout<T>(action: impl Future<Output = io::Result<T>>) -> Result<T, Fault> {
     let late = |_| Fault::new(format!("no answer within {CONNECT_TIMEOUT:?}"));
     timeout(CONNECT_TIMEOUT, action).await.map_err(late)?.map_err(Fault::new)
 }

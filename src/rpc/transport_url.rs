@@ -7,13 +7,13 @@ use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 
 const MAX_BYTES: usize = 16 * 1024;
-/// Also with TLS.
+/// The default port is the same with TLS.
 const DEFAULT_PORT: u16 = 5672;
 const GUEST: &str = "guest";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TransportUrl {
-    /// Never empty.
+    /// There is always at least one broker.
     pub brokers: Vec<Broker>,
     pub vhost: String,
     /// Overrides of `[oslo_messaging_rabbit]`. Empty values are left out, and repeats joined with `,`.
@@ -110,7 +110,8 @@ fn host_and_port(address: &str) -> Option<(&str, &str)> {
 fn options(query: &str) -> Result<Vec<(String, String)>, TransportUrlError> {
     let mut options: Vec<(String, String)> = Vec::new();
     for (key, value) in query.replace('+', " ").split('&').map(|pair| split(pair, '=')) {
-        let (key, value) = (decode(key)?, decode(value)?);
+        let key = decode(key)?;
+        let value = decode(value)?;
         match options.iter_mut().find(|(known, _)| *known == key) {
             _ if value.is_empty() => {}
             Some((_, values)) => values.extend([",", &value]),

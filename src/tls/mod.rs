@@ -30,7 +30,7 @@ pub enum Trust {
     CaFile { path: PathBuf, check_name: bool },
     /// The system's authorities, or those of `SSL_CERT_FILE`. The name is not checked.
     System,
-    /// Any certificate will do.
+    /// Any certificate is accepted.
     Nothing,
 }
 
@@ -38,7 +38,7 @@ pub enum Trust {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub certificate: PathBuf,
-    /// `None` if the key is in the certificate's file.
+    /// The key's file is `None` if the key is in the certificate's file.
     pub key: Option<PathBuf>,
 }
 
@@ -55,7 +55,7 @@ pub struct Versions {
     pub maximum: Option<Version>,
 }
 
-/// Names the file at fault, and never quotes from it.
+/// An error names the file at fault, and never quotes from it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {} as the TLS {role}: {why}", path.display())]
@@ -132,7 +132,7 @@ fn load(identity: &Identity, provider: &CryptoProvider) -> Result<CertifiedKey, 
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// Returns at least one.
+/// Reads the certificates in a PEM file, and fails if there is none.
 fn certificates(role: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect::<Result<Vec<_>, _>>)

@@ -47,8 +47,8 @@ impl ServerCertVerifier for Verifier {
             check_dates(&certificate, now)?;
         } else if certificate.version() == X509Version::V1 {
             check_dates(&certificate, now)?;
-            let (signed, signature) =
-                (certificate.tbs_certificate.as_ref(), &certificate.signature_value.data);
+            let signed = certificate.tbs_certificate.as_ref();
+            let signature = &certificate.signature_value.data;
             authorities
                 .iter()
                 .filter_map(|authority| parse(authority).ok())

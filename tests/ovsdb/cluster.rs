@@ -6,7 +6,7 @@ use neutron_ovn_vpn_agent::ovsdb::SouthboundSettings;
 use nix::sys::signal::Signal;
 
 use crate::{
-    southbound::{AGENT_ID, SCHEMA, beat, settings},
+    southbound::{AGENT_ID, SCHEMA, settings, start_heartbeat},
     support::{Daemon, Events, Folder, logged, until},
 };
 
@@ -76,8 +76,10 @@ impl Folder {
 async fn it_survives_a_member_that_is_partitioned_then_one_that_hangs_then_one_that_dies() {
     let folder = Folder::new();
     let mut daemons = folder.cluster(&MEMBERS, 1000).await;
-    let mut events =
-        beat(SouthboundSettings { probe_interval: Some(Duration::from_secs(1)), ..folder.all_members() });
+    let mut events = start_heartbeat(SouthboundSettings {
+        probe_interval: Some(Duration::from_secs(1)),
+        ..folder.all_members()
+    });
     events.registered().await;
     let other = |index: usize| MEMBERS[(index + 1) % MEMBERS.len()];
 
@@ -105,7 +107,7 @@ async fn a_follower_will_do_but_not_a_stale_one() {
     folder.appctl("c", "cluster/failure-test stop-raft-rpc").await;
     folder.appctl("c", "ovsdb-server/remove-remote punix:$PWD/c.sock").await;
     folder.bump("a", 1).await;
-    let mut events = beat(settings([folder.socket("b"), folder.socket("c")]));
+    let mut events = start_heartbeat(settings([folder.socket("b"), folder.socket("c")]));
     events.registered().await;
     assert!(folder.appctl("b", "cluster/status OVN_Southbound").await.contains("Role: follower"));
     folder.answered("b", 1).await;
@@ -127,7 +129,7 @@ async fn a_rebuilt_cluster_is_accepted_at_once_and_a_restored_one_in_the_end() {
         folder.appctl("a", "ovsdb-server/reconnect").await;
         events.registered().await;
     };
-    let mut events = beat(settings([folder.socket("a"), folder.socket("gone")]));
+    let mut events = start_heartbeat(settings([folder.socket("a"), folder.socket("gone")]));
     events.registered().await;
     advance_and_connect(&mut events, 10).await;
 
@@ -151,7 +153,7 @@ async fn a_rebuilt_cluster_is_accepted_at_once_and_a_restored_one_in_the_end() {
 async fn a_relay_will_do_once_it_has_its_source() {
     let folder = Folder::new();
     let _relay = folder.serve("relay", &format!("relay:OVN_Southbound:{}", folder.socket("sb"))).await;
-    let mut events = beat(settings([folder.socket("relay")]));
+    let mut events = start_heartbeat(settings([folder.socket("relay")]));
     events.down("cut off").await;
     let _source = folder.southbound("").await;
     events.registered().await;
@@ -165,7 +167,7 @@ async fn a_relay_that_loses_its_source_is_left() {
     let folder = Folder::new();
     let source = folder.southbound("").await;
     let _relay = folder.serve("relay", &format!("relay:OVN_Southbound:{}", folder.socket("sb"))).await;
-    let mut events = beat(settings([folder.socket("relay")]));
+    let mut events = start_heartbeat(settings([folder.socket("relay")]));
     events.registered().await;
     drop(source);
     events.down("cut off").await;

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    southbound::{AGENT_ID, SCHEMA, beat, beat_as, chassis_rows, settings},
+    southbound::{AGENT_ID, SCHEMA, chassis_rows, settings, start_heartbeat, start_heartbeat_for},
     support::{Folder, logged, until},
 };
 
@@ -20,7 +20,7 @@ const WRITE: &str = r#"["external_ids","insert""#;
 #[tokio::test]
 async fn started_first_it_says_once_what_it_waits_for_and_then_registers() {
     let folder = Folder::new();
-    let mut events = beat(settings([folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("sb")]));
     events.down("sb.sock: No such file").await;
     // Room for several retries, which must be silent.
     sleep(Duration::from_millis(600)).await;
@@ -41,7 +41,7 @@ async fn started_first_it_says_once_what_it_waits_for_and_then_registers() {
 async fn it_follows_nb_cfg_both_ways_and_minds_its_own_keys_and_rows() {
     let folder = Folder::new();
     let _server = folder.southbound("").await;
-    let mut events = beat(settings([folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("sb")]));
     events.registered().await;
     folder.add_chassis("sb", "elsewhere").await;
     folder
@@ -66,7 +66,7 @@ async fn it_follows_nb_cfg_both_ways_and_minds_its_own_keys_and_rows() {
 async fn it_registers_again_when_its_row_is_recreated() {
     let folder = Folder::new();
     let _server = folder.southbound("").await;
-    let mut events = beat(settings([folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("sb")]));
     events.registered().await;
     let destroy = "destroy Chassis_Private gw1";
     let create = "--id=@c get Chassis gw1 -- create Chassis_Private name=gw1 chassis=@c";
@@ -85,7 +85,7 @@ async fn sb_cfg_moves_whenever_neutron_has_to_look_again() {
     let folder = Folder::new();
     let _server = folder.southbound("").await;
     folder.bump("sb", 5).await;
-    let mut events = beat(settings([folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("sb")]));
     events.registered().await;
     let forget_id = r#"remove Chassis_Private gw1 external_ids '"neutron:ovn-vpnagent-id"'"#;
     let new_chassis = format!("{} -- set Chassis_Private gw1 chassis=@c", chassis_rows("gw1"));
@@ -109,7 +109,7 @@ async fn it_follows_the_chassis_name_and_the_host_name() {
     let _server = folder.southbound("").await;
     folder.add_chassis("sb", "gw2").await;
     let (name, chassis) = watch::channel(None);
-    let mut events = beat_as(settings([folder.socket("sb")]), chassis);
+    let mut events = start_heartbeat_for(settings([folder.socket("sb")]), chassis);
     for chassis in ["gw1", "gw2"] {
         name.send_replace(Some(chassis.into()));
         assert_eq!(events.registered().await.chassis, chassis);
@@ -122,7 +122,7 @@ async fn it_follows_the_chassis_name_and_the_host_name() {
 async fn it_catches_up_after_the_server_restarts() {
     let folder = Folder::new();
     let server = folder.southbound("").await;
-    let mut events = beat(settings([folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("sb")]));
     events.registered().await;
     drop(server);
     events.down("sb.sock").await;
@@ -139,7 +139,7 @@ async fn it_answers_the_servers_probes() {
     let folder = Folder::new();
     let _server = folder.southbound("--remote=ptcp:0:127.0.0.1").await;
     let mut events =
-        beat(settings([Remote::Tcp { host: "localhost".into(), port: folder.port("sb").await }]));
+        start_heartbeat(settings([Remote::Tcp { host: "localhost".into(), port: folder.port("sb").await }]));
     events.registered().await;
     let answer = r#"received reply, result=[], id="echo""#;
     until("the probe is answered", async || folder.log("sb").contains(answer)).await;
@@ -151,7 +151,8 @@ async fn its_own_probes_find_a_hung_server() {
     let folder = Folder::new();
     let server = folder.southbound("").await;
     let probe_interval = Some(Duration::from_millis(500));
-    let mut events = beat(SouthboundSettings { probe_interval, ..settings([folder.socket("sb")]) });
+    let mut events =
+        start_heartbeat(SouthboundSettings { probe_interval, ..settings([folder.socket("sb")]) });
     events.registered().await;
     let answer = r#"send reply, result=[], id="echo""#;
     until("probes are answered", async || folder.log("sb").matches(answer).count() >= 2).await;
@@ -168,7 +169,7 @@ async fn a_hung_server_does_not_hold_up_the_next() {
     let hung = folder.serve("hung", "hung.db").await;
     hung.signal(Signal::SIGSTOP);
     // The attempt on the hung one lasts longer than this test would wait.
-    let mut events = beat(settings([folder.socket("hung"), folder.socket("sb")]));
+    let mut events = start_heartbeat(settings([folder.socket("hung"), folder.socket("sb")]));
     events.down("hung.sock: no answer yet").await;
     let _server = folder.southbound("").await;
     assert_eq!(events.registered().await.chassis, "gw1");
@@ -183,7 +184,7 @@ async fn the_wrong_database_or_an_old_schema_is_named() {
         .await;
     for (name, cause) in [("nb", "no database OVN_Southbound"), ("old", "no table Chassis_Private")] {
         let _server = folder.serve(name, &format!("{name}.db")).await;
-        beat(settings([folder.socket(name)])).down(cause).await;
+        start_heartbeat(settings([folder.socket(name)])).down(cause).await;
     }
 }
 
@@ -192,10 +193,10 @@ async fn a_refused_write_is_no_registration() {
     let folder = Folder::new();
     let _server = folder.southbound("--remote=db:OVN_Southbound,SB_Global,connections").await;
     folder.sbctl("sb", "set-connection read-only punix:$PWD/standby.sock").await;
-    let mut events = beat(settings([folder.socket("standby")]));
+    let mut events = start_heartbeat(settings([folder.socket("standby")]));
     for _ in 0..3 {
         events.down("the server refused: not allowed").await;
     }
     assert_eq!(logged("not allowed"), 1);
-    beat(settings([folder.socket("standby"), folder.socket("sb")])).registered().await;
+    start_heartbeat(settings([folder.socket("standby"), folder.socket("sb")])).registered().await;
 }

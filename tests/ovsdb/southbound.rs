@@ -25,11 +25,11 @@ pub fn settings(remotes: impl IntoIterator<Item = Remote>) -> SouthboundSettings
     }
 }
 
-pub fn beat(settings: SouthboundSettings) -> Events<SouthboundEvent> {
-    beat_as(settings, watch::channel(Some("gw1".into())).1)
+pub fn start_heartbeat(settings: SouthboundSettings) -> Events<SouthboundEvent> {
+    start_heartbeat_for(settings, watch::channel(Some("gw1".into())).1)
 }
 
-pub fn beat_as(
+pub fn start_heartbeat_for(
     settings: SouthboundSettings,
     chassis: watch::Receiver<Option<String>>,
 ) -> Events<SouthboundEvent> {

@@ -83,10 +83,10 @@ async fn the_chain_is_checked_both_ways_and_new_files_need_no_restart() {
     let folder = Folder::with_pki().await;
     let _server = folder.southbound(LISTEN).await;
     let settings = southbound::settings([folder.ssl("sb").await]);
-    southbound::beat(settings.clone()).down("ssl: needs a private key").await;
+    southbound::start_heartbeat(settings.clone()).down("ssl: needs a private key").await;
 
     folder.run(&format!("cp {OTHER_CA} ca.pem")).await;
-    let mut events = southbound::beat(SouthboundSettings { tls: folder.tls_files(), ..settings });
+    let mut events = southbound::start_heartbeat(SouthboundSettings { tls: folder.tls_files(), ..settings });
     events.down("UnknownIssuer").await;
     folder.run(&format!("cp {CA} ca.pem")).await;
     events.registered().await;
@@ -106,7 +106,7 @@ async fn a_tls_file_that_hangs_does_not_stop_the_heartbeats_thread() {
     let _server = folder.southbound(LISTEN).await;
     folder.run("rm ca.pem; mkfifo pipe; ln -s pipe ca.pem").await;
     let settings = southbound::settings([folder.ssl("sb").await]);
-    let mut events = southbound::beat(SouthboundSettings { tls: folder.tls_files(), ..settings });
+    let mut events = southbound::start_heartbeat(SouthboundSettings { tls: folder.tls_files(), ..settings });
     events.down("no answer").await;
 
     folder.run(&format!("rm ca.pem; cp {CA} ca.pem; cat {CA} >pipe")).await;

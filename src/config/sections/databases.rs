@@ -28,9 +28,10 @@ pub(in crate::config) fn southbound(values: &Values) -> Result<SouthboundSetting
 
 pub(in crate::config) fn switch(values: &Values) -> Result<SwitchSettings, Error> {
     let connection = values.get("ovs", "ovsdb_connection");
-    let remotes = match connection.is_set() {
-        true => remotes(connection, connection.line()?.trim_end_matches(',').split(','))?,
-        false => remotes(connection, USUAL_SWITCHES)?,
+    let remotes = if connection.is_set() {
+        remotes(connection, connection.line()?.trim_end_matches(',').split(','))?
+    } else {
+        remotes(connection, USUAL_SWITCHES)?
     };
     Ok(SwitchSettings {
         tls: tls(values, &remotes, "OVS", ["ssl_key_file", "ssl_cert_file", "ssl_ca_cert_file"])?,

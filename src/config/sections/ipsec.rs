@@ -101,12 +101,13 @@ fn daemon_of_device_driver(values: &Values, warnings: &mut Vec<String>) -> Resul
                 return Err(setting.unexpected_item(expected, name));
             }
         };
-        if chosen.replace(daemon).is_some_and(|earlier| earlier != daemon) {
+        if chosen.is_some_and(|earlier| earlier != daemon) {
             return Err(setting.refuse(
                 "both strongSwan and Libreswan are named, and only one can serve a router; this option \
                  collects its values from every file, so remove one",
             ));
         }
+        chosen = Some(daemon);
     }
     Ok(chosen.unwrap_or(IpsecDaemon::StrongSwan))
 }

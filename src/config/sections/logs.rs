@@ -83,7 +83,8 @@ fn file(values: &Values, path: PathBuf) -> Result<FileSettings, Error> {
 
 fn rate_limit(values: &Values) -> Result<Option<RateLimit>, Error> {
     let get = |name| values.get("DEFAULT", name);
-    let (interval, burst) = (get("rate_limit_interval"), get("rate_limit_burst"));
+    let interval = get("rate_limit_interval");
+    let burst = get("rate_limit_burst");
     if interval.integer() < 1 || burst.integer() < 1 {
         return Ok(None);
     }
@@ -111,7 +112,7 @@ fn module_levels(values: &Values) -> Result<Vec<(String, LevelFilter)>, Error> {
     Ok(levels)
 }
 
-/// By Python's name. The agent logs nothing as CRITICAL.
+/// Finds a level by its name in Python. The agent logs nothing as CRITICAL.
 fn level(name: &str) -> Option<LevelFilter> {
     Some(match name.to_ascii_uppercase().as_str() {
         "CRITICAL" | "FATAL" => LevelFilter::OFF,

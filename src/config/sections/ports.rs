@@ -6,7 +6,7 @@ use crate::config::{error::Error, values::Values};
 pub struct PortOptions {
     pub use_veth: bool,
     pub userspace_datapath: bool,
-    /// `None`: derive it from the chassis's tunnel interface.
+    /// With `None`, the MTU is derived from the chassis's tunnel interface.
     pub transit_mtu: Option<u32>,
 }
 

@@ -77,9 +77,10 @@ fn layout(values: &Values) -> Result<Layout, Error> {
         transient_ttl: rabbit("rabbit_transient_queues_ttl").within(0..=MAX_NUMBER)?,
         prefetch: rabbit("rabbit_qos_prefetch_count").within(0..=u16::MAX)?,
         cancel_on_failover: rabbit("enable_cancel_on_failover").is_on(),
-        queue_manager: match rabbit("use_queue_manager").is_on() {
-            true => Some(format!("{}:{}", rabbit("hostname").line()?, rabbit("processname").line()?)),
-            false => None,
+        queue_manager: if rabbit("use_queue_manager").is_on() {
+            Some(format!("{}:{}", rabbit("hostname").line()?, rabbit("processname").line()?))
+        } else {
+            None
         },
     })
 }

@@ -42,7 +42,7 @@ impl Namespace {
         Ok(entries.flatten().filter_map(router).collect())
     }
 
-    /// `None` also for a file without its mount, which an interrupted removal leaves.
+    /// Returns `None` if there is no namespace, or only the bare file that an interrupted removal leaves.
     pub fn open(router: RouterId) -> Result<Option<Self>> {
         match NetNs::get(name(router)) {
             Ok(netns) if fstatfs(netns.file())?.filesystem_type() == NSFS_MAGIC => {
@@ -113,7 +113,7 @@ pub(super) fn path(router: RouterId) -> PathBuf {
     Path::new(DIRECTORY).join(name(router))
 }
 
-/// Unlike netns-rs, also removes a file that has lost its mount.
+/// Removes a namespace's name. Unlike netns-rs, it also removes a file that has lost its mount.
 fn remove_name(path: &Path) -> Result<()> {
     while umount2(path, MntFlags::MNT_DETACH).is_ok() {}
     match fs::remove_file(path) {

@@ -12,7 +12,8 @@ pub async fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, outcome) = oneshot::channel();
-    let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
+    let runtime = tokio::runtime::Handle::current();
+    let span = tracing::Span::current();
     std::thread::Builder::new()
         .spawn(move || {
             let _context = (runtime.enter(), span.enter());

@@ -20,10 +20,10 @@ const IPV4_GROUPS: [u32; 4] =
     [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV4_ROUTE, libc::RTNLGRP_IPV4_NETCONF];
 const IPV6_GROUPS: [u32; 3] =
     [libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV6_ROUTE, libc::RTNLGRP_IPV6_NETCONF];
-/// Lets a burst of changes end, and limits the rate if something keeps undoing our work.
-const SETTLE: Duration = Duration::from_millis(500);
+/// This pause lets a burst of changes end, and limits the rate if something keeps undoing our work.
+const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
-/// Its sockets keep the namespace alive, so drop it before removing or replacing that.
+/// A watch's sockets keep its namespace alive, so drop it before removing or replacing the namespace.
 pub struct DriftWatch {
     inode: u64,
     _task: AbortOnDropHandle<()>,
@@ -45,7 +45,8 @@ impl DriftWatch {
             ))
         };
         let (routing, firewall) = namespace.run(open).await.context("cannot watch for changes")?;
-        let (path, inode) = (netns::path(namespace.router()), namespace.inode());
+        let path = netns::path(namespace.router());
+        let inode = namespace.inode();
         let task = tokio::spawn(async move {
             loop {
                 tokio::select! {
@@ -55,7 +56,7 @@ impl DriftWatch {
                         continue;
                     }
                 }
-                sleep(SETTLE).await;
+                sleep(QUIET_PERIOD).await;
                 drain(&routing);
                 drain(&firewall);
                 notify();

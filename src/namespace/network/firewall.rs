@@ -24,7 +24,9 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     let mut clamps = String::new();
     for tunnel in tunnels {
         let subnets = &tunnel.settings.subnets;
-        let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
+        let ip = family(subnets);
+        let local = set(subnets.local());
+        let peer = set(subnets.peer());
         let mss = mtu::largest_segment(tunnel, external_mtu, internal_mtu);
         for (from, to) in [(&local, &peer), (&peer, &local)] {
             let _ = writeln!(
@@ -35,13 +37,13 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     }
     // An ICMP error quotes the packet that caused it, and would go to the remote host in the clear.
     let quoting = |subnets: &Subnets| {
-        let errors = match subnets.is_ipv6() {
-            false => "icmp type { destination-unreachable, redirect, time-exceeded, parameter-problem }",
-            true => {
-                "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
-            }
+        let errors = if subnets.is_ipv6() {
+            "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
+        } else {
+            "icmp type { destination-unreachable, redirect, time-exceeded, parameter-problem }"
         };
-        let (ip, peer) = (family(subnets), set(subnets.peer()));
+        let ip = family(subnets);
+        let peer = set(subnets.peer());
         format!("        oifname \"vg*\" {ip} daddr {peer} {errors} rt ipsec missing drop\n")
     };
     let errors: String = known.iter().map(quoting).collect::<BTreeSet<_>>().into_iter().collect();

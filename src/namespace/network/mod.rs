@@ -53,13 +53,16 @@ impl Network {
     }
 
     pub async fn converge(&self, namespace: &Namespace, job: &Job, transit: &Transit) -> Result<Converged> {
-        let (network, namespace, job, transit) =
-            (self.clone(), namespace.clone(), job.clone(), transit.clone());
+        let network = self.clone();
+        let namespace = namespace.clone();
+        let job = job.clone();
+        let transit = transit.clone();
         with_own_runtime(async move || {
             let host = observe::connect()?;
             namespace.enter()?;
             let inside = observe::connect()?;
-            let (switch, options) = (&network.switch, &network.options);
+            let switch = &network.switch;
+            let options = &network.options;
             let ports = Ports { switch, options, namespace: &namespace, host: &host, inside: &inside };
             network.converge_inside(&ports, &job, &transit).await
         })
@@ -98,7 +101,7 @@ impl Network {
             sysctl::enable(&format!("ipv4/conf/{name}/forwarding"))?;
         }
 
-        // Or each router would send neighbour discovery to every port of the external network.
+        // Otherwise each router would send neighbour discovery to every port of the external network.
         let external_has_ipv6 = transit.external.addresses.iter().any(|address| address.addr().is_ipv6());
         if !external_has_ipv6 && !named(&observed.links, &names[0])?.up {
             apply::suppress_link_local(ports.inside, external).await;
@@ -113,13 +116,13 @@ impl Network {
             local_subnets: &local_subnets,
             keep_routes: job.has_unknown_subnets(),
         };
-        settle(ports.inside, &mut observed, &wanted).await?;
+        apply_until_stable(ports.inside, &mut observed, &wanted).await?;
         if forwards_ipv6 {
             match router_link_local(ports.inside, internal, transit).await {
                 Ok(gateway) => wanted.ipv6_gateway = Some(gateway),
                 Err(error) => unfinished = unfinished.or(Some(error)),
             }
-            settle(ports.inside, &mut observed, &wanted).await?;
+            apply_until_stable(ports.inside, &mut observed, &wanted).await?;
         }
         // A restarted ovs-vswitchd makes the device anew in the host's namespace, and no event says when.
         if let Some(link) = observed.links.iter().find(|link| names.contains(&link.name) && !link.has_carrier)
@@ -216,7 +219,11 @@ fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link> {
     links.iter().find(|link| link.name == name).with_context(|| format!("{name} is missing"))
 }
 
-async fn settle(netlink: &Handle, observed: &mut plan::Observed, wanted: &plan::Wanted<'_>) -> Result<()> {
+async fn apply_until_stable(
+    netlink: &Handle,
+    observed: &mut plan::Observed,
+    wanted: &plan::Wanted<'_>,
+) -> Result<()> {
     for _ in 0..4 {
         let steps = plan::plan(observed, wanted);
         if steps.is_empty() {

@@ -1,4 +1,4 @@
-//! Packet size arithmetic. No I/O.
+//! Packet size arithmetic. It does no I/O.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use crate::model::{AesMode, Cipher, Hash, IpsecPolicy, Protocol, Tunnel};
 const GENEVE_HEADERS: u32 = 38;
 const UDP_HEADER: u32 = 8;
 const TCP_HEADER: u32 = 20;
-/// Linux ignores a smaller one.
+/// Linux ignores a smaller segment size than this.
 const SMALLEST_MSS: u32 = 88;
 
 fn ip_header(ipv6: bool) -> u32 {

@@ -39,12 +39,12 @@ pub async fn everything(netlink: &Handle) -> Result<Observed> {
     Ok(Observed { links, routes: routes.iter().filter_map(managed_route).collect() })
 }
 
-/// Without their addresses.
+/// Lists the links, without their addresses.
 pub async fn links(netlink: &Handle) -> Result<Vec<Link>> {
     netlink.link().get().execute().map_ok(parse_link).try_collect().await.context("cannot list links")
 }
 
-/// Without its addresses.
+/// Looks up one link, without its addresses.
 pub async fn link(netlink: &Handle, name: &str) -> Result<Option<Link>> {
     match netlink.link().get().match_name(name).execute().try_next().await {
         Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code() == -nix::libc::ENODEV => Ok(None),
@@ -79,8 +79,8 @@ pub async fn neighbour(netlink: &Handle, link: u32, address: Ipv4Addr) -> Result
 }
 
 fn parse_link(message: LinkMessage) -> Link {
-    let (up, has_carrier) =
-        [LinkFlags::Up, LinkFlags::LowerUp].map(|flag| message.header.flags.contains(flag)).into();
+    let up = message.header.flags.contains(LinkFlags::Up);
+    let has_carrier = message.header.flags.contains(LinkFlags::LowerUp);
     let mut link = Link { index: message.header.index, up, has_carrier, ..Link::default() };
     for attribute in message.attributes {
         match attribute {
@@ -111,7 +111,7 @@ fn configured_address(message: &AddressMessage) -> Option<(u32, IpNet)> {
     })
 }
 
-/// Default routes and `proto static` routes through a gateway, in the main table.
+/// The agent manages the main table's default routes and `proto static` routes through a gateway.
 fn managed_route(message: &RouteMessage) -> Option<Route> {
     let header = &message.header;
     let is_default = header.destination_prefix_length == 0 && header.protocol == RouteProtocol::Boot;
@@ -124,7 +124,10 @@ fn managed_route(message: &RouteMessage) -> Option<Route> {
         RouteAddress::Inet6(address) => Some(IpAddr::from(address)),
         _ => None,
     };
-    let (mut destination, mut via, mut link, mut metric) = (None, None, None, 0);
+    let mut destination = None;
+    let mut via = None;
+    let mut link = None;
+    let mut metric = 0;
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(address) => destination = ip(address),

@@ -1,4 +1,4 @@
-//! The steps that turn the links, addresses and routes that exist into those that should. No I/O.
+//! The steps that turn the links, addresses and routes that exist into those that should. It does no I/O.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -6,9 +6,9 @@ use ipnet::IpNet;
 
 use crate::model::{MacAddress, Port, Transit};
 
-/// The Python agent's.
+/// This is the metric that the Python agent uses.
 const LOCAL_ROUTE_METRIC: u32 = 100;
-/// What the kernel gives an IPv6 route that names none.
+/// The kernel gives this metric to an IPv6 route that names none.
 const IPV6_DEFAULT_METRIC: u32 = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,7 +25,7 @@ pub struct Link {
     pub mac: Option<MacAddress>,
     pub mtu: u32,
     pub up: bool,
-    /// Something holds the other end.
+    /// The link has a carrier while something holds its other end.
     pub has_carrier: bool,
     pub veth: bool,
     pub addresses: Vec<IpNet>,
@@ -41,7 +41,7 @@ pub struct Route {
 
 pub struct Wanted<'a> {
     pub transit: &'a Transit,
-    /// Link indexes.
+    /// This and `internal` are the link indexes of the router's two ports.
     pub external: u32,
     pub internal: u32,
     pub internal_mtu: u32,
@@ -66,7 +66,8 @@ pub enum Step {
 /// Removing an address can take other addresses and routes with it, so a plan that does so holds
 /// nothing else. Apply it, observe again, and repeat until the plan is empty.
 pub fn plan(observed: &Observed, wanted: &Wanted) -> Vec<Step> {
-    let (mut removals, mut steps) = (Vec::new(), Vec::new());
+    let mut removals = Vec::new();
+    let mut steps = Vec::new();
     for link in &observed.links {
         if let Some((port, mtu)) = wanted.port_at(link.index) {
             let stale = link.addresses.iter().filter(|address| !port.addresses.contains(address));
@@ -162,7 +163,7 @@ mod tests {
         Observed { links: vec![link(1, "lo"), link(2, "vg"), link(3, "vr")], routes: Vec::new() }
     }
 
-    /// As the kernel does, down to dropping a link's routes with its address.
+    /// Performs a step as the kernel does, down to dropping a link's routes with its address.
     fn perform(observed: &mut Observed, step: Step) {
         let links = &mut observed.links;
         match step {
@@ -201,7 +202,9 @@ mod tests {
 
     #[test]
     fn a_fresh_namespace_gets_the_python_agents_layout() {
-        let (transit, subnets, mut observed) = (transit(1), nets("10.1.0.0/24"), fresh());
+        let transit = transit(1);
+        let subnets = nets("10.1.0.0/24");
+        let mut observed = fresh();
         converge(&mut observed, &wanted(&transit, &subnets));
         assert_eq!(
             shown_routes(&observed),
@@ -230,7 +233,8 @@ mod tests {
 
             let steps = plan(&observed, &wanted);
             steps[..random.usize(..=steps.len())].iter().for_each(|&step| perform(&mut observed, step));
-            let (mut recovered, mut untroubled) = (observed.clone(), fresh());
+            let mut recovered = observed.clone();
+            let mut untroubled = fresh();
             converge(&mut recovered, &wanted);
             converge(&mut untroubled, &wanted);
             assert_eq!(shown_routes(&recovered), shown_routes(&untroubled));
@@ -240,7 +244,9 @@ mod tests {
 
     #[test]
     fn routes_stay_while_their_subnet_or_gateway_is_unknown() {
-        let (transit, subnets, mut observed) = (transit(1), nets("10.1.0.0/24 fd00:1::/64"), fresh());
+        let transit = transit(1);
+        let subnets = nets("10.1.0.0/24 fd00:1::/64");
+        let mut observed = fresh();
         converge(
             &mut observed,
             &Wanted { ipv6_gateway: "fe80::1".parse().ok(), ..wanted(&transit, &subnets) },

@@ -79,7 +79,9 @@ impl Ports<'_> {
     pub async fn plug(&self, name: &str, link: Option<&Link>, port: &Port, mtu: u32) -> Result<()> {
         let outer = outer_name(name).context("not a port's name")?;
         let request = |name: &str, internal, replace| {
-            let (id, mac, router) = (port.id, port.mac, self.namespace.router());
+            let id = port.id;
+            let mac = port.mac;
+            let router = self.namespace.router();
             self.switch.plug(PlugRequest { name: name.into(), id, mac, router, internal, mtu, replace })
         };
         let in_host = observe::link(self.host, name).await?.is_some();
@@ -185,7 +187,7 @@ impl Ports<'_> {
 pub async fn delete_link(netlink: &Handle, name: &str) -> Result<()> {
     let Some(link) = observe::link(netlink, name).await? else { return Ok(()) };
     match netlink.link().del(link.index).execute().await {
-        // Open vSwitch may be removing it at the same moment, and the kernel's internal ports only go that way.
+        // Open vSwitch may be removing it right now, and only it can remove the kernel's internal ports.
         Err(rtnetlink::Error::NetlinkError(error))
             if [nix::libc::ENODEV, nix::libc::EOPNOTSUPP].contains(&-error.raw_code()) =>
         {
@@ -211,7 +213,8 @@ mod tests {
 
     #[test]
     fn what_exists_is_adopted_and_what_is_broken_is_made_anew() {
-        let (tap, veth) = (Link::default(), Link { veth: true, ..Link::default() });
+        let tap = Link::default();
+        let veth = Link { veth: true, ..Link::default() };
         let row = SwitchPort {
             name: "vg".into(),
             id: PORT.parse().unwrap(),

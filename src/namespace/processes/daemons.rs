@@ -20,11 +20,11 @@ use crate::{
     namespace::netns::{self, Namespace, on_own_thread},
 };
 
-/// Holds the router's directory. It finds a daemon whose namespace has lost its name.
+/// This variable holds the router's directory, by which a daemon is found if its namespace has lost its name.
 pub(super) const OWNER_VARIABLE: &str = "NEUTRON_VPN_DIRECTORY";
 const DAEMON_NAMES: [&str; 3] = ["starter", "charon", "pluto"];
-/// Time for a daemon to tell its peers that it is leaving.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// A daemon gets this long to tell its peers that it is leaving.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// The router's IPsec daemons, with their process names. Other processes in the namespace, such as an
 /// operator's shell, are not ours to touch.
@@ -43,7 +43,7 @@ pub async fn daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<
     .await
 }
 
-/// Those of `routers` in whose namespace an IPsec daemon runs.
+/// Returns those of `routers` in whose namespace an IPsec daemon runs.
 pub fn routers_with_daemons(routers: &BTreeSet<RouterId>) -> Result<BTreeSet<RouterId>> {
     let occupied: HashSet<u64> = all_daemons()?.filter_map(|(pid, _)| inode_of(pid)).collect();
     let is_occupied = |router: &RouterId| {
@@ -52,16 +52,16 @@ pub fn routers_with_daemons(routers: &BTreeSet<RouterId>) -> Result<BTreeSet<Rou
     Ok(routers.iter().copied().filter(is_occupied).collect())
 }
 
-/// Ends the router's daemons, politely at first, and waits until they are gone.
+/// Ends the router's daemons, with SIGTERM at first, and waits until they are gone.
 pub async fn stop_daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
     let mut left = Vec::new();
-    for (signal, patience) in [(Signal::SIGTERM, FAREWELL), (Signal::SIGKILL, FAREWELL * 5)] {
+    for (signal, time_limit) in [(Signal::SIGTERM, GRACE_PERIOD), (Signal::SIGKILL, GRACE_PERIOD * 5)] {
         // Looked up again, because a starter may have replaced its charon meanwhile.
         left = daemons(namespace, directory).await?;
         for &(pid, _) in &left {
             let _ = kill(pid, signal);
         }
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + time_limit;
         while !left.is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(10)).await;
             left.retain(|&(pid, _)| has_threads(pid));

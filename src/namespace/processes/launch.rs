@@ -27,7 +27,7 @@ use crate::namespace::netns::{self, Namespace, detach_mounts};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
-/// Known to glibc and musl, but not to nix.
+/// glibc and musl know this flag, but nix does not.
 const POSIX_SPAWN_SETSID: PosixSpawnFlags = PosixSpawnFlags::from_bits_retain(0x80);
 
 const DAEMON_CAPABILITIES: &[Capability] =
@@ -83,21 +83,21 @@ impl Launch {
         self
     }
 
-    /// For a program that needs only capabilities, but refuses to start unless `getuid` returns 0.
+    /// Marks a program that needs only capabilities, but refuses to start unless `getuid` returns 0.
     pub fn expecting_root(self) -> Self {
         Self { expects_root: true, ..self }
     }
 
-    /// Runs the program to its end, and fails with its last words unless it succeeds.
+    /// Runs the program to its end, and fails with its error output unless it succeeds.
     pub async fn run(self, namespace: &Namespace, input: &[u8]) -> Result<String> {
         let shown = self.to_string();
         let output = self.output(namespace, input).await?;
-        let words = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+        let message = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
         ensure!(
             output.status.success(),
             "{shown}: {}: {}",
             output.status,
-            String::from_utf8_lossy(words).trim()
+            String::from_utf8_lossy(message).trim()
         );
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
@@ -127,7 +127,8 @@ impl Launch {
     /// agent. Its output replaces the file `output`. `directory` marks it as that router's.
     pub async fn start_daemon(self, namespace: &Namespace, directory: &Path, output: &Path) -> Result<Pid> {
         let launch = self.env(OWNER_VARIABLE, directory);
-        let (shown, output) = (launch.to_string(), output.to_owned());
+        let shown = launch.to_string();
+        let output = output.to_owned();
         let spawn = move || {
             let flags =
                 OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_APPEND | OFlag::O_CLOEXEC;
@@ -164,7 +165,7 @@ impl Launch {
     fn prepare_thread(&self, capabilities: &[Capability]) -> Result<()> {
         if !self.mounts.is_empty() {
             detach_mounts()?;
-            // Or each daemon would hold a copy of every other router's namespace mount.
+            // Otherwise each daemon would hold a copy of every other router's namespace mount.
             let _ = umount2(netns::DIRECTORY, MntFlags::MNT_DETACH);
         }
         for (source, target) in &self.mounts {
@@ -192,7 +193,7 @@ impl std::fmt::Display for Launch {
     }
 }
 
-/// It grants nothing: the kernel goes on checking the real user and its capabilities.
+/// The filter grants nothing: the kernel goes on checking the real user and its capabilities.
 fn make_getuid_return_zero() -> Result<()> {
     let calls = [(nix::libc::SYS_getuid as _, Vec::new())].into();
     let architecture = env::consts::ARCH.try_into()?;

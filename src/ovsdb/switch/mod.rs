@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::{error::Error, settings::SwitchSettings};
 use crate::model::{RouterId, SwitchEvent};
 use queue::Request;
-use view::{SharedView, View, Wish};
+use view::{PortChange, SharedView, View};
 
 pub use view::{PlugRequest, SwitchPort};
 
@@ -29,7 +29,7 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// The future is the task. It never ends, and logs its own outages.
+    /// Returns the handle and its task. The task never ends, and logs its own outages.
     pub fn start(
         settings: SwitchSettings,
         events: mpsc::UnboundedSender<SwitchEvent>,
@@ -41,12 +41,12 @@ impl Switch {
         (switch, task::Task::new(view, name, inbox, events).run(settings))
     }
 
-    /// The `system-id`. Once known, it outlasts any outage.
+    /// Watches the chassis's `system-id`. Once known, the name outlasts any outage.
     pub fn chassis(&self) -> watch::Receiver<Option<String>> {
         self.chassis.clone()
     }
 
-    /// Every interface that may be ours, in order of name. Instances have `tap` interfaces too.
+    /// Lists every interface that may be ours, in order of name. Instances have `tap` interfaces too.
     pub fn ports(&self) -> Result<Vec<SwitchPort>, Error> {
         Ok(self.view.lock().current()?.ports())
     }
@@ -60,7 +60,7 @@ impl Switch {
     }
 
     /// Whether ovn-controller has patched this provider network segment to the integration bridge.
-    /// In an outage, the last known answer.
+    /// In an outage it gives the last known answer.
     pub fn carries_segment(&self, segment: Uuid) -> bool {
         self.view.lock().carries_segment(segment)
     }
@@ -68,19 +68,19 @@ impl Switch {
     /// Makes the port, or corrects it in place. Returns once the replica shows it, which may be
     /// before ovs-vswitchd has made the device.
     pub async fn plug(&self, request: PlugRequest) -> Result<(), Error> {
-        self.submit(Wish::Plugged(request)).await
+        self.submit(PortChange::Plugged(request)).await
     }
 
     /// Removes the port from whichever bridge has it, if any does.
     pub async fn unplug(&self, name: &str) -> Result<(), Error> {
-        self.submit(Wish::Unplugged(name.to_owned())).await
+        self.submit(PortChange::Unplugged(name.to_owned())).await
     }
 
-    async fn submit(&self, wish: Wish) -> Result<(), Error> {
+    async fn submit(&self, change: PortChange) -> Result<(), Error> {
         self.view.lock().current()?;
-        let name = wish.name().to_owned();
+        let name = change.name().to_owned();
         let (reply, outcome) = oneshot::channel();
-        self.requests.send(Request::new(wish, reply)).map_err(|_| Error::Disconnected)?;
+        self.requests.send(Request::new(change, reply)).map_err(|_| Error::Disconnected)?;
         match timeout(self.timeout, outcome).await {
             Ok(answered) => answered.unwrap_or(Err(Error::Disconnected)),
             Err(_) => Err(Error::PortTimeout { name, after: self.timeout }),

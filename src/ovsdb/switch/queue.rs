@@ -1,4 +1,4 @@
-//! Gathers waiting requests into transactions, one in flight at a time. No I/O.
+//! Gathers waiting requests into transactions, one in flight at a time. It does no I/O.
 //!
 //! A request is planned anew after each of its transactions, and answered when nothing is left to
 //! do. So success means that the replica shows it, and a race with another client costs a retry.
@@ -8,20 +8,20 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::view::{View, Wish, ask_for_receipt};
+use super::view::{PortChange, View, increment_next_cfg};
 use crate::ovsdb::error::Error;
 
-/// Room for a replacement's two transactions, a failed batch and a few lost races.
+/// This limit leaves room for a replacement's two transactions, a failed batch and a few lost races.
 const MAX_TRANSACTIONS: u32 = 6;
 
 pub struct Request {
-    wish: Wish,
+    change: PortChange,
     reply: oneshot::Sender<Result<(), Error>>,
     /// The old port has yet to go.
     replacing: bool,
     /// The `cur_cfg` at which ovs-vswitchd has seen the old port go. Were it to see the new one at
     /// the same time, it would keep the device.
-    receipt: Option<i64>,
+    awaited_cfg: Option<i64>,
     in_flight: bool,
     transactions: u32,
     /// Why a transaction that it was in failed. It may be the cause, so from then on it goes alone.
@@ -29,33 +29,36 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(wish: Wish, reply: oneshot::Sender<Result<(), Error>>) -> Self {
-        let replacing = matches!(&wish, Wish::Plugged(request) if request.replace);
-        Self { wish, reply, replacing, receipt: None, in_flight: false, transactions: 0, refusal: None }
+    pub fn new(change: PortChange, reply: oneshot::Sender<Result<(), Error>>) -> Self {
+        let replacing = matches!(&change, PortChange::Plugged(request) if request.replace);
+        Self { change, reply, replacing, awaited_cfg: None, in_flight: false, transactions: 0, refusal: None }
     }
 
     fn plan(&mut self, view: &View, slot: usize) -> Result<Vec<Value>, Error> {
-        let operations = match &self.wish {
-            Wish::Unplugged(name) => view.plan_unplug(name)?,
-            Wish::Plugged(request) => {
+        let operations = match &self.change {
+            PortChange::Unplugged(name) => view.plan_unplug(name)?,
+            PortChange::Plugged(request) => {
                 // Planned first, so that nothing is removed that could not be made again.
                 let plug = view.plan_plug(request, slot)?;
                 let unplug = view.plan_unplug(&request.name)?;
                 self.replacing &= !unplug.is_empty();
-                if self.replacing { [unplug, vec![ask_for_receipt()]].concat() } else { plug }
+                if self.replacing { [unplug, vec![increment_next_cfg()]].concat() } else { plug }
             }
         };
         if !operations.is_empty() && self.transactions == MAX_TRANSACTIONS {
-            return Err(self.refusal.take().unwrap_or_else(|| Error::Contended(self.wish.name().to_owned())));
+            return Err(self
+                .refusal
+                .take()
+                .unwrap_or_else(|| Error::Contended(self.change.name().to_owned())));
         }
         Ok(operations)
     }
 }
 
-/// Dropping it tells every caller that the connection is gone.
+/// The waiting requests. Dropping the queue tells every caller that the connection is gone.
 #[derive(Default)]
 pub struct Queue {
-    /// Oldest first.
+    /// The requests are in order of age, with the oldest first.
     requests: Vec<Request>,
 }
 
@@ -77,8 +80,8 @@ impl Queue {
             if request.reply.is_closed() {
                 continue;
             }
-            let waits = claimed.contains(request.wish.name())
-                || request.receipt.is_some_and(|receipt| view.cur_cfg() < receipt);
+            let waits = claimed.contains(request.change.name())
+                || request.awaited_cfg.is_some_and(|awaited_cfg| view.cur_cfg() < awaited_cfg);
             if !waits {
                 match request.plan(view, slot) {
                     Ok(operations) if !operations.is_empty() => {
@@ -95,19 +98,20 @@ impl Queue {
                     }
                 }
             }
-            claimed.insert(request.wish.name().to_owned());
+            claimed.insert(request.change.name().to_owned());
             self.requests.push(request);
         }
         (!transaction.is_empty()).then_some(transaction)
     }
 
     /// Takes the outcome of the transaction in flight.
-    pub fn settle(&mut self, view: &View, outcome: Result<(), Error>) {
+    pub fn finish_transaction(&mut self, view: &View, outcome: Result<(), Error>) {
         for request in self.requests.iter_mut().filter(|request| request.in_flight) {
             request.in_flight = false;
             match &outcome {
                 Ok(()) if request.replacing => {
-                    (request.replacing, request.receipt) = (false, Some(view.next_cfg()))
+                    request.replacing = false;
+                    request.awaited_cfg = Some(view.next_cfg());
                 }
                 Ok(()) => {}
                 Err(error) => request.refusal = Some(error.clone()),

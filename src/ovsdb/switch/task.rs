@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// What of an interface is worth an event when it changes.
+/// The properties of an interface whose change is worth an event.
 #[derive(Clone, Copy, PartialEq)]
 struct Announced {
     row: Uuid,
@@ -34,8 +34,10 @@ struct Announced {
 
 impl Announced {
     fn of(view: &View, name: &str) -> Option<Self> {
-        let (port, row) = (view.port(name)?, view.replica.named("Interface", name)?);
-        let (ofport, plugged) = (row.integer("ofport"), port.failed.is_none());
+        let port = view.port(name)?;
+        let row = view.replica.named("Interface", name)?;
+        let ofport = row.integer("ofport");
+        let plugged = port.failed.is_none();
         Some(Self { row: row.uuid, ofport, id: port.id, plugged, bound: port.bound })
     }
 }
@@ -45,7 +47,7 @@ pub struct Task {
     chassis: watch::Sender<Option<String>>,
     inbox: mpsc::UnboundedReceiver<Request>,
     events: mpsc::UnboundedSender<SwitchEvent>,
-    /// By name. It outlasts an outage, so that only what changed meanwhile is announced.
+    /// What was last announced, by interface name. It outlasts an outage, so that only changes are announced.
     announced: HashMap<String, Announced>,
     encap_ip: Option<IpAddr>,
 }
@@ -68,19 +70,20 @@ impl Task {
         let mut dialer = Dialer::new("the local Open vSwitch database", remotes, retry_cap, target);
         loop {
             let (mut session, replica) =
-                dialer.connect(|cause| self.tell(SwitchEvent::Disconnected(cause))).await;
+                dialer.connect(|cause| self.send_event(SwitchEvent::Disconnected(cause))).await;
             self.adopt(replica);
             let Err(error) = self.serve(&mut session).await;
             self.view.lock().connected = false;
             while self.inbox.try_recv().is_ok() {}
-            self.tell(SwitchEvent::Disconnected(dialer.lost(session, &error)));
+            self.send_event(SwitchEvent::Disconnected(dialer.lost(session, &error)));
         }
     }
 
     fn adopt(&mut self, replica: Replica) {
         let shared = self.view.clone();
         let mut view = shared.lock();
-        (view.replica, view.connected) = (replica, true);
+        view.replica = replica;
+        view.connected = true;
         let names = self.announced.keys().cloned().chain(view.interface_names().map(str::to_owned)).collect();
         self.announce_ports(&view, names);
         self.announce_chassis(&view);
@@ -96,7 +99,7 @@ impl Task {
             tokio::select! {
                 event = session.next() => match event? {
                     Event::Update(update) => self.update(&update)?,
-                    Event::Transacted(outcome) => queue.settle(&self.view.lock(), outcome.map(drop)),
+                    Event::Transacted(outcome) => queue.finish_transaction(&self.view.lock(), outcome.map(drop)),
                 },
                 Some(request) = self.inbox.recv() => {
                     queue.push(request);
@@ -136,12 +139,12 @@ impl Task {
                 None => self.announced.remove(&name),
             };
             if let Some(old) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
-                self.tell(SwitchEvent::Port { id: old.id, plugged: false, bound: false });
+                self.send_event(SwitchEvent::Port { id: old.id, plugged: false, bound: false });
             }
             present.extend(new.filter(|&new| old != Some(new)));
         }
         for Announced { id, plugged, bound, .. } in present {
-            self.tell(SwitchEvent::Port { id, plugged, bound });
+            self.send_event(SwitchEvent::Port { id, plugged, bound });
         }
     }
 
@@ -154,10 +157,10 @@ impl Task {
 
     fn announce_connected(&mut self, view: &View) {
         self.encap_ip = view.encap_ip();
-        self.tell(SwitchEvent::Connected { encap_ip: self.encap_ip });
+        self.send_event(SwitchEvent::Connected { encap_ip: self.encap_ip });
     }
 
-    fn tell(&self, event: SwitchEvent) {
+    fn send_event(&self, event: SwitchEvent) {
         let _nobody_listens = self.events.send(event);
     }
 }

@@ -1,10 +1,8 @@
-//! What the replica says of the switch, and which operations would make a port as wished. No I/O.
+//! What the replica says of the switch, and which operations would make a port as requested. It does no I/O.
 
-use std::{
-    net::IpAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::net::IpAddr;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -17,7 +15,7 @@ use crate::{
 };
 
 const ROUTER_KEY: &str = "neutron-vpn-router";
-/// Gateway port, transit port, and the switch's end of a veth pair.
+/// These prefixes mark a gateway port, a transit port, and the switch's end of a veth pair.
 const PREFIXES: [&str; 3] = ["vg", "vr", "tap"];
 
 /// An interface with one of our prefixes, whose `iface-id` is a UUID.
@@ -25,16 +23,16 @@ const PREFIXES: [&str; 3] = ["vg", "vr", "tap"];
 pub struct SwitchPort {
     pub name: String,
     pub id: PortId,
-    /// `None` on a port that the Python agent made, or an instance's.
+    /// The router is `None` on a port that the Python agent made, and on an instance's.
     pub router: Option<RouterId>,
     pub internal: bool,
-    /// It is on the integration bridge.
+    /// The port is on the integration bridge.
     pub on_bridge: bool,
-    /// ovs-vswitchd has set it up.
+    /// ovs-vswitchd has set the port up.
     pub attached: bool,
     /// ovn-controller has installed its flows.
     pub bound: bool,
-    /// Why ovs-vswitchd cannot use it.
+    /// Why ovs-vswitchd cannot use the port.
     pub failed: Option<String>,
 }
 
@@ -47,16 +45,16 @@ pub struct PlugRequest {
     /// ovs-vswitchd makes the device. Otherwise it attaches the one of this name.
     pub internal: bool,
     pub mtu: u32,
-    /// Removes an existing port first, and waits until ovs-vswitchd has let go of its device.
+    /// An existing port is removed first, and the new one waits until ovs-vswitchd has let go of its device.
     pub replace: bool,
 }
 
-pub enum Wish {
+pub enum PortChange {
     Plugged(PlugRequest),
     Unplugged(String),
 }
 
-impl Wish {
+impl PortChange {
     pub fn name(&self) -> &str {
         match self {
             Self::Plugged(PlugRequest { name, .. }) | Self::Unplugged(name) => name,
@@ -64,17 +62,7 @@ impl Wish {
     }
 }
 
-pub struct SharedView(Mutex<View>);
-
-impl SharedView {
-    pub fn new(view: View) -> Self {
-        Self(Mutex::new(view))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, View> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+pub type SharedView = Mutex<View>;
 
 pub struct View {
     pub replica: Replica,
@@ -169,12 +157,12 @@ impl View {
         })
     }
 
-    /// The operations that remove a port; none if there is no such port.
+    /// Returns the operations that remove a port, or none if there is no such port.
     pub fn plan_unplug(&self, name: &str) -> Result<Vec<Value>, Error> {
         Ok(self.rows_of(name)?.map(|(port, _)| detach(port)).into_iter().collect())
     }
 
-    /// The operations that make a port as requested; none if it is. `slot` tells its new rows from
+    /// Returns the operations that make a port as requested, or none if it is. `slot` tells its new rows from
     /// the others of the transaction.
     pub fn plan_plug(&self, request: &PlugRequest, slot: usize) -> Result<Vec<Value>, Error> {
         let bridge = self.replica.named("Bridge", &self.bridge);
@@ -195,7 +183,8 @@ impl View {
         };
 
         let Some((port, interface)) = self.rows_of(&request.name)? else {
-            let (port, interface) = (format!("port{slot}"), format!("interface{slot}"));
+            let port = format!("port{slot}");
+            let interface = format!("interface{slot}");
             columns["name"] = json!(request.name);
             columns["external_ids"] = json!(["map", ids]);
             let holder = json!({"name": request.name, "interfaces": ["named-uuid", interface]});
@@ -239,7 +228,7 @@ impl View {
 }
 
 /// Asks ovs-vswitchd to say, in `cur_cfg`, when it has acted on this transaction.
-pub fn ask_for_receipt() -> Value {
+pub fn increment_next_cfg() -> Value {
     json!({"op": "mutate", "table": "Open_vSwitch", "where": [], "mutations": [["next_cfg", "+=", 1]]})
 }
 

@@ -1,4 +1,4 @@
-//! Warnings for what oslo.config accepts in silence although it is almost surely a slip.
+//! Warnings for what oslo.config accepts in silence although it is almost surely a mistake.
 //!
 //! Such lines keep the meaning that the Python agent gives them, since Neutron reads the same files.
 
@@ -10,26 +10,27 @@ use super::{
     values::Values,
 };
 
-/// A file full of slips does not flood the log.
+/// A file full of mistakes does not flood the log.
 const MAX_WARNINGS: usize = 50;
 
-pub(super) fn warnings(files: &[IniFile], values: &Values) -> Vec<String> {
+pub(super) fn collect(files: &[IniFile], values: &Values) -> Vec<String> {
     let known: Vec<_> = options::all()
         .filter(|(_, spec)| spec.help.is_some())
         .map(|(group, spec)| Known {
             section: section_name(group),
             name: spec.name,
-            outline: outline(spec.name),
+            simplified: simplified(spec.name),
         })
         .collect();
     let in_files = files.iter().flat_map(|file| {
         let known = &known;
         file.entries.iter().enumerate().filter_map(move |(index, entry)| {
-            let advice = match known.iter().any(|one| one.section == entry.section && one.name == entry.key) {
-                true => contradiction(entry, &file.entries[index + 1..]),
-                false => near_miss(entry, known),
+            let warning = if known.iter().any(|one| one.section == entry.section && one.name == entry.key) {
+                contradiction(entry, &file.entries[index + 1..])
+            } else {
+                near_miss(entry, known)
             };
-            Some(format!("{}:{}: {}", file.path.display(), entry.line, advice?))
+            Some(format!("{}:{}: {}", file.path.display(), entry.line, warning?))
         })
     });
     let in_values =
@@ -37,7 +38,7 @@ pub(super) fn warnings(files: &[IniFile], values: &Values) -> Vec<String> {
             let is_url = setting.spec.secret;
             // A URL may continue over lines, as a list may.
             let kind = if is_url { Kind::List } else { setting.spec.kind };
-            Some(setting.refuse(kind::slip(kind, &setting.resolved.value.to_string())?).to_string())
+            Some(setting.refuse(kind::likely_mistake(kind, &setting.resolved.value.to_string())?).to_string())
         });
     in_values.chain(in_files).take(MAX_WARNINGS).collect()
 }
@@ -45,7 +46,7 @@ pub(super) fn warnings(files: &[IniFile], values: &Values) -> Vec<String> {
 struct Known {
     section: String,
     name: &'static str,
-    outline: String,
+    simplified: String,
 }
 
 fn contradiction(entry: &Entry, later: &[Entry]) -> Option<String> {
@@ -69,10 +70,12 @@ fn near_miss(entry: &Entry, known: &[Known]) -> Option<String> {
     {
         return None;
     }
-    let (section, key) = (outline(&entry.section), outline(&entry.key));
+    let section = simplified(&entry.section);
+    let key = simplified(&entry.key);
     let is_our_section = known.iter().any(|one| one.section == entry.section);
-    let misspelt =
-        known.iter().find(|one| is_close(&key, &one.outline) && is_close(&section, &outline(&one.section)));
+    let misspelt = known
+        .iter()
+        .find(|one| is_close(&key, &one.simplified) && is_close(&section, &simplified(&one.section)));
     let misplaced = || known.iter().find(|one| is_our_section && one.name == entry.key);
     let meant = misspelt.or_else(misplaced)?;
     let written = format!("[{}] {}", entry.section, entry.key);
@@ -92,8 +95,8 @@ fn near_miss(entry: &Entry, known: &[Known]) -> Option<String> {
     Some(format!("{written} is ignored{cause}; did you mean [{}] {}?", meant.section, meant.name))
 }
 
-/// A name without case, spaces and punctuation.
-fn outline(name: &str) -> String {
+/// Strips a name of its case, spaces and punctuation.
+fn simplified(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
