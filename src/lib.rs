@@ -1,4 +1,6 @@
-//! OpenStack's OVN VPN agent. `docs/architecture.md` explains how the modules fit together.
+//! OpenStack's OVN VPN agent.
+//!
+//! `docs/development/architecture.md` explains how the modules fit together.
 
 pub mod agent;
 pub mod cli;
