@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::grammar::Request;
 use crate::{
     config::SocketDirectory,
+    logging::escape,
     model::{ConnectionId, snapshot::Snapshot},
     observe::{self, Answer, Question},
 };
@@ -45,7 +46,7 @@ async fn ask_at(directory: &Path, request: Request) -> Result<String> {
     match (observe::ask(directory, question).await?, request) {
         (Answer::Health { .. }, Request::Health { liveness: true, .. }) => Ok("alive\n".into()),
         (Answer::Health { problem: None }, _) => Ok("ready\n".into()),
-        (Answer::Health { problem: Some(problem) }, _) => bail!("not ready: {problem}"),
+        (Answer::Health { problem: Some(problem) }, _) => bail!("not ready: {}", escape(&problem)),
         (Answer::Text(text), _) => Ok(text),
         (other, _) => Err(refusal(other)),
     }
@@ -53,7 +54,7 @@ async fn ask_at(directory: &Path, request: Request) -> Result<String> {
 
 fn refusal(answer: Answer) -> anyhow::Error {
     match answer {
-        Answer::Refused(why) => anyhow!(why),
+        Answer::Refused(why) => anyhow!(escape(&why)),
         _ => anyhow!("the agent answered another question"),
     }
 }
@@ -77,7 +78,7 @@ async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<Str
         ensure!(is_found, "no router or connection {start:?} is on this chassis");
     }
     if json {
-        return Ok(serde_json::to_string_pretty(&snapshot)? + "\n");
+        return Ok(observe::status_json(&snapshot)?);
     }
     let coloured = io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     Ok(observe::show_status(&snapshot, jiff::Timestamp::now(), coloured))

@@ -12,6 +12,7 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 pub use record::escape;
+pub(crate) use record::needs_escape;
 use record::{Fields, Record};
 pub use settings::{DEFAULT_DATE_FORMAT, Facility, FileSettings, RateLimit, Rotation, Settings};
 pub use sinks::Error;

@@ -69,8 +69,12 @@ pub(super) struct Sinks {
 impl Sinks {
     pub fn open(settings: &Settings) -> Result<Self, Error> {
         let mut sinks = Vec::new();
-        sinks.extend(settings.stdout.then_some(Sink::Stdout));
-        sinks.extend(settings.stderr.then_some(Sink::Stderr));
+        if settings.stdout {
+            sinks.push(Sink::Stdout);
+        }
+        if settings.stderr {
+            sinks.push(Sink::Stderr);
+        }
         if let Some(file) = &settings.file {
             let opened =
                 LogFile::open(file).map_err(|cause| Error::File { path: file.path.clone(), cause })?;

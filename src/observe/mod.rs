@@ -16,3 +16,4 @@ pub use metrics::Metrics;
 pub use peer_config::peer_config;
 pub use socket::{Answer, Asked, Question, ask, listen};
 pub use status::show_status;
+pub(crate) use status::status_json;

@@ -62,7 +62,9 @@ fn table(tunnel: &Tunnel) -> String {
     ];
     let mut table = Table::default();
     table.row([("SETTING", Style::Plain), ("AT THE FAR END", Style::Plain)]);
-    rows.iter().for_each(|(name, value)| table.row([(*name, Style::Plain), (value, Style::Plain)]));
+    for (name, value) in &rows {
+        table.row([(*name, Style::Plain), (value, Style::Plain)]);
+    }
     table.render(false)
 }
 

@@ -3,10 +3,28 @@
 use jiff::Timestamp;
 
 use super::table::{Style, Style::Plain, Table};
-use crate::model::{
-    Established, Status,
-    snapshot::{ConnectionState, RouterState, Snapshot},
+use crate::{
+    logging::needs_escape,
+    model::{
+        Established, Status,
+        snapshot::{ConnectionState, RouterState, Snapshot},
+    },
 };
+
+/// Gives the snapshot as JSON. serde_json leaves DEL, the C1 controls and the marks that reorder text as they
+/// are, so they become `\u` escapes here: a parser reads the same value, and a terminal shows it as text.
+pub(crate) fn status_json(snapshot: &Snapshot) -> serde_json::Result<String> {
+    let mut json = String::new();
+    for character in serde_json::to_string_pretty(snapshot)?.chars() {
+        // Only the layout has line ends, since serde_json escapes those in strings.
+        if character != '\n' && needs_escape(character) {
+            json += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            json.push(character);
+        }
+    }
+    Ok(json + "\n")
+}
 
 pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> String {
     let mut links = Table::default();
@@ -75,7 +93,9 @@ fn add_router(table: &mut Table, router: &RouterState, now: Timestamp) {
             (bytes(|tunnel| tunnel.bytes_in), Plain),
             (bytes(|tunnel| tunnel.bytes_out), Plain),
         ]);
-        notes(connection).iter().for_each(|note| table.note(&format!("    {note}")));
+        for note in notes(connection) {
+            table.note(&format!("    {note}"));
+        }
     }
 }
 

@@ -1,11 +1,11 @@
 //! The views of one snapshot, whose names are hostile.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Metrics, show_status};
+use super::{Metrics, show_status, status_json};
 use crate::model::{Established, Reason, Status, examples::*, snapshot::*};
 
 const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
@@ -96,10 +96,23 @@ fn a_tenants_text_stays_text() {
 #[test]
 fn a_peers_text_in_a_failures_detail_stays_text() {
     let detail = Some(format!("{HOSTILE}\r\u{9b}\u{202e}"));
-    let failed = ConnectionState { detail, ..state(1, Some(Reason::AuthenticationFailed)) };
-    let table = show_status(&snapshot(vec![failed]), now(), false);
+    let without_detail = state(1, Some(Reason::AuthenticationFailed));
+    let failed = snapshot(vec![ConnectionState { detail: detail.clone(), ..without_detail.clone() }]);
+
+    let table = show_status(&failed, now(), false);
     let expected = r#"    Reason: authentication-failed (a"} 1\n\u{1b}[2J\\r\u{9b}\u{202e})"#;
     assert!(table.lines().any(|line| line == expected), "{table}");
+
+    let printed = status_json(&failed).unwrap();
+    assert!(printed.contains(r#""detail": "a\"} 1\n\u001b[2J\\\r\u009b\u202e","#), "{printed}");
+    let parsed: Snapshot = serde_json::from_str(&printed).unwrap();
+    assert_eq!(parsed.routers[0].connections[0].detail, detail);
+
+    // A label with the peer's text would also let the peer make any number of series.
+    let series = |snapshot: &Snapshot| {
+        Metrics::default().encode(snapshot, now()).lines().map(String::from).collect::<BTreeSet<_>>()
+    };
+    assert_eq!(series(&failed), series(&snapshot(vec![without_detail])));
 }
 
 #[test]
