@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Stored<R, T> {
     version: u32,
-    /// When Neutron last stood behind it.
+    /// When Neutron last confirmed these settings.
     confirmed: Timestamp,
     router: R,
     transit: T,
@@ -43,7 +43,7 @@ impl Store {
         storage::list(&self.directory)
     }
 
-    /// Blocks until it is on the disk, since it is meant for after a power cut.
+    /// Blocks until the file is on the disk, since it is meant for after a power cut.
     pub fn save(&self, id: RouterId, router: &Router, transit: &Transit, now: Timestamp) -> Result<()> {
         storage::create_directory(&self.directory)?;
         let stored = Stored { version: VERSION, confirmed: now, router, transit };
@@ -58,15 +58,16 @@ impl Store {
         storage::remove(&self.directory)
     }
 
-    /// Ignores, with a warning, any file that is torn, expired or of another format.
+    /// Reads every router's file. It ignores, with a warning, any that is damaged, expired or of another format.
     pub fn load(&self, max_age: Duration, now: Timestamp) -> Result<Vec<(RouterId, Router, Transit)>> {
-        let load = |id| {
-            let loaded = self.load_one(id, max_age, now);
-            let loaded =
-                loaded.inspect_err(|error| tracing::warn!("ignoring {}: {error:#}", self.path(id).display()));
-            loaded.ok().map(|stored| (id, stored.router, stored.transit))
-        };
-        Ok(self.routers()?.into_iter().filter_map(load).collect())
+        let mut loaded = Vec::new();
+        for id in self.routers()? {
+            match self.load_one(id, max_age, now) {
+                Ok(stored) => loaded.push((id, stored.router, stored.transit)),
+                Err(error) => tracing::warn!("ignoring {}: {error:#}", self.path(id).display()),
+            }
+        }
+        Ok(loaded)
     }
 
     fn load_one(&self, id: RouterId, max_age: Duration, now: Timestamp) -> Result<Stored<Router, Transit>> {

@@ -1,4 +1,4 @@
-//! When to try again: back-off with a cap on its delay and none on its count, and a shared beat.
+//! When to try again: back-off with a cap on its delay and none on its count, and a timer that watchers share.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -13,13 +13,14 @@ pub async fn next_beat() {
     next_multiple(BEAT).await;
 }
 
+/// Waits for the next multiple of `period`, counted from an instant that all callers share.
 pub async fn next_multiple(period: Duration) {
     static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
     let into_period = FIRST.elapsed().as_nanos() % period.as_nanos();
     sleep(period - Duration::from_nanos_u128(into_period)).await;
 }
 
-/// Doubles from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
+/// Delays that double from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
 /// which failed together do not return together.
 #[derive(Clone, Debug)]
 pub struct Backoff {
@@ -32,7 +33,7 @@ impl Backoff {
         Self::with_spread(first, cap, 0.2)
     }
 
-    /// Without the random spread, for logic that must repeat exactly.
+    /// Makes delays without the random spread, for logic that must repeat exactly.
     pub fn exact(first: Duration, cap: Duration) -> Self {
         Self::with_spread(first, cap, 0.0)
     }

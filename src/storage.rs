@@ -24,19 +24,19 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     replace(path, contents.as_ref(), |_| Ok(()))
 }
 
-/// Like `write`, but waits for the disk.
+/// Replaces the file as `write` does, but waits for the disk.
 pub fn write_durably(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     replace(path, contents.as_ref(), fs::File::sync_all)
 }
 
 fn replace(path: &Path, contents: &[u8], finish: fn(&fs::File) -> io::Result<()>) -> Result<()> {
-    let draft = path.with_added_extension("new");
+    let temporary = path.with_added_extension("new");
     let replace = || {
-        ignore_missing(fs::remove_file(&draft))?;
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        ignore_missing(fs::remove_file(&temporary))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
         file.write_all(contents)?;
         finish(&file)?;
-        fs::rename(&draft, path)
+        fs::rename(&temporary, path)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     ignore_missing(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Fails if the `version` field, which each of our JSON files has, is another. Damaged text passes.
+/// Fails if the `version` field, which each of our JSON files has, is not `known`. Damaged text passes.
 pub fn check_format(json: &[u8], known: u32) -> Result<()> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -61,7 +61,8 @@ pub trait Record: Serialize + DeserializeOwned {
     const FILE: &str;
     const VERSION: u32;
 
-    /// `None` if it is missing or damaged. One from a later release is an error, which leaves the daemon alone.
+    /// Returns `None` if the file is missing or damaged. A file from a later release is an error, which leaves
+    /// the daemon alone.
     fn read(directory: &Path) -> Result<Option<Self>> {
         let path = directory.join(Self::FILE);
         let Some(bytes) = read(&path)? else { return Ok(None) };
@@ -80,7 +81,8 @@ pub fn remove(path: &Path) -> Result<()> {
     ignore_missing(removed).map(drop).with_context(|| format!("cannot remove {}", path.display()))
 }
 
-/// A unix socket's path may have only 107 bytes. This one is short, and valid while the file is open.
+/// Returns a short path to a unix socket, whose address may have only 107 bytes. The path is valid while
+/// the returned file is open.
 pub fn socket_path(directory: &Path, name: &str) -> io::Result<(fs::File, String)> {
     let directory = fs::File::open(directory)?;
     let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd());

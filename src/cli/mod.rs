@@ -50,7 +50,9 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 fn run(arguments: &Arguments) -> Result<()> {
     let (config, additions) = Config::load_with_additions(arguments)?;
     let log = logging::init(&config.logging)?;
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
+    }
     block_on(runtime::serve(arguments, &config, &additions, &log))
         .inspect_err(|error| tracing::error!("{error:#}"))
 }
@@ -78,7 +80,7 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
     Ok(String::from_utf8(text)?)
 }
 
-/// Goes on past a router that fails, and then fails itself.
+/// Stops every router's daemon. It goes on past a router that fails, and names all such routers at the end.
 async fn release(config: &Config) -> Result<String> {
     let base = &config.ipsec.config_base_dir;
     runtime::host::check_capabilities()?;
@@ -87,7 +89,9 @@ async fn release(config: &Config) -> Result<String> {
     let routers = Namespace::list()?;
     let mut failures = Vec::new();
     for &id in &routers {
-        failures.extend(router::release(base, id).await.err().map(|error| format!("router {id}: {error:#}")));
+        if let Err(error) = router::release(base, id).await {
+            failures.push(format!("router {id}: {error:#}"));
+        }
     }
     anyhow::ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(format!("Routers released: {}. Their tunnels are down until an agent starts.\n", routers.len()))

@@ -117,7 +117,10 @@ fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
     let text = text.trim();
     let is_digit = |c: char| c.is_ascii_digit();
     let well_placed = |(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
-    text.match_indices('_').all(well_placed).then(|| text.replace('_', "").parse().ok())?
+    if !text.match_indices('_').all(well_placed) {
+        return None;
+    }
+    text.replace('_', "").parse().ok()
 }
 
 fn items(text: &str) -> Vec<String> {

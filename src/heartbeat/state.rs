@@ -64,7 +64,7 @@ pub struct State {
     must_announce: bool,
     has_announced: bool,
     in_flight: Option<InFlight>,
-    /// A write has been committed since we last were not registered.
+    /// A write has been committed since the agent was last unregistered.
     committed: bool,
     lag: Option<u64>,
     lapsing: bool,

@@ -17,7 +17,7 @@ pub struct Connection {
     pub service: ServiceId,
     pub labels: Labels,
     pub admin_up: bool,
-    /// Invalid is not absent: whatever already runs for the connection is kept.
+    /// The settings, or why they are unusable. In that case whatever already runs for the connection is kept.
     pub settings: Result<Arc<Settings>, Invalid>,
 }
 
@@ -26,9 +26,9 @@ pub struct Connection {
 pub struct Settings {
     pub external: ExternalAddresses,
     pub peer: PeerAddress,
-    /// `None` stands for the address in use.
+    /// Our identity. `None` stands for the address in use.
     pub local_id: Option<Identity>,
-    /// `None` stands for `peer`.
+    /// The peer's identity. `None` stands for `peer`.
     pub peer_id: Option<Identity>,
     pub psk: Psk,
     pub subnets: Subnets,
@@ -48,7 +48,7 @@ words!(DpdAction, "DPD action" {
     Disabled = "disabled",
 });
 
-/// Dead peer detection, in seconds.
+/// The settings of dead peer detection. Its times are in seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dpd {
     pub action: DpdAction,

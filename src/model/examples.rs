@@ -14,8 +14,10 @@ pub fn nets(text: &str) -> Vec<IpNet> {
 
 /// The API's defaults, towards the peer 198.18.0.`n` with the subnet 10.128.`n`.0/24.
 pub fn settings(n: u8) -> Settings {
-    let (cipher, lifetime) = ("aes-128".parse().unwrap(), Lifetime::try_from(3600).unwrap());
-    let (hash, group) = (Hash::Sha256, DhGroup::Modp2048);
+    let cipher = "aes-128".parse().unwrap();
+    let lifetime = Lifetime::try_from(3600).unwrap();
+    let hash = Hash::Sha256;
+    let group = DhGroup::Modp2048;
     Settings {
         external: ExternalAddresses { v4: Some(Ipv4Addr::new(198, 18, 1, 1)), v6: None },
         peer: PeerAddress::Address([198, 18, 0, n].into()),

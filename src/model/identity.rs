@@ -10,7 +10,7 @@ const MAX_BYTES: usize = 255;
 const DN_ATTRIBUTES: &[&str] =
     &["C", "CN", "DC", "E", "L", "O", "OU", "SN", "ST", "UID", "emailAddress", "serialNumber"];
 
-/// Parsing admits no control characters, quotes or backslashes.
+/// One end's IKE identity. Parsing admits no control characters, quotes or backslashes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
     Address(IpAddr),
@@ -20,7 +20,7 @@ pub enum Identity {
 }
 
 impl Identity {
-    /// Reads `peer_id` or `local_id` from a reply; `None` if the tenant left it empty.
+    /// Reads `peer_id` or `local_id` from a reply. Returns `None` if the tenant left it empty.
     ///
     /// The server puts `@` before both when either is not an address, which would turn an
     /// address or an e-mail address into a domain name.
@@ -57,8 +57,9 @@ impl FromStr for Identity {
 }
 
 fn is_distinguished_name(text: &str) -> bool {
-    text.split(',').all(|part| {
-        part.trim()
+    text.split(',').all(|component| {
+        component
+            .trim()
             .split_once('=')
             .is_some_and(|(attribute, value)| DN_ATTRIBUTES.contains(&attribute) && !value.is_empty())
     })

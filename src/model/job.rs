@@ -14,16 +14,16 @@ use super::{
 pub struct Job {
     pub id: RouterId,
     pub router: Arc<Router>,
-    /// Without them only a daemon that already runs is looked after.
+    /// The router's ports. Without them, the pass only looks after a daemon that already runs.
     pub transit: Option<Arc<Transit>>,
     /// The chassis's Geneve endpoint.
     pub encap_ip: Option<IpAddr>,
-    /// The server is within reach, and this is still what it last said.
+    /// The server is within reach, and `router` is still what it last said.
     pub is_confirmed: bool,
     /// The enabled connections.
     pub wanted: BTreeMap<ConnectionId, Wanted>,
     pub depth: Depth,
-    /// To be carried out in this order.
+    /// The orders for the daemon, which are carried out from first to last.
     pub orders: Vec<(ConnectionId, Order)>,
 }
 
@@ -44,7 +44,7 @@ impl Job {
         self.wanted.values().filter_map(running).collect()
     }
 
-    /// Of every valid connection, enabled or not.
+    /// Returns the subnets of every valid connection, enabled or not.
     pub fn subnets(&self) -> Vec<Subnets> {
         let valid =
             self.router.connections.values().filter_map(|connection| connection.settings.as_ref().ok());
@@ -60,6 +60,6 @@ impl Job {
 pub struct Outcome {
     /// Each wanted connection as the daemon has it, or `None` if no daemon could be asked.
     pub tunnels: Option<BTreeMap<ConnectionId, Observed>>,
-    /// What needs another pass.
+    /// The failure that calls for another pass.
     pub failure: Option<String>,
 }

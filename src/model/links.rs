@@ -8,7 +8,7 @@ use super::{PortId, RouterId};
 pub enum RpcEvent {
     /// Calls can be made, and every request that waited in the queues has been passed on.
     Connected,
-    /// With the cause, which holds no password.
+    /// The link to RabbitMQ is down. The text is the cause, which holds no password.
     Disconnected(String),
     /// The broker works, and no server takes calls.
     Unattended(String),
@@ -19,11 +19,11 @@ pub enum RpcEvent {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SouthboundEvent {
-    /// With the cause. Nothing is known of the registration until the next event.
+    /// The link is down, and the text is the cause. Nothing is known of the registration until the next event.
     Disconnected(String),
     /// Our `Chassis_Private` row is missing, has no `chassis`, or lacks our keys.
     Unregistered,
-    /// Sent after each connect and each new registration, and when the host name changes.
+    /// The agent is registered. This follows each connect and each new registration, and comes again when the host name changes.
     Registered(Registration),
     /// We caught up from two or more behind `nb_cfg`: the server may have withheld casts.
     Lapsed,
@@ -36,18 +36,18 @@ pub enum SouthboundEvent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
     pub chassis: String,
-    /// `Chassis.hostname`, by which Neutron knows the agent.
+    /// The value of `Chassis.hostname`, by which Neutron knows the agent.
     pub hostname: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SwitchEvent {
-    /// Sent once the replica is complete, after a `Port` event for all that changed meanwhile.
+    /// The replica is complete. Before this comes a `Port` event for each port that changed during the outage.
     Connected {
-        /// The first of `ovn-encap-ip`.
+        /// The first address in `ovn-encap-ip`.
         encap_ip: Option<IpAddr>,
     },
-    /// With the cause.
+    /// The link is down, and the text is the cause.
     Disconnected(String),
     /// An interface that may be ours appeared, changed its `ovn-installed` or `ofport`, or went.
     Port { id: PortId, plugged: bool, bound: bool },

@@ -1,4 +1,5 @@
-//! What Neutron asks for and what the host reports, as types that cannot hold bad data. No I/O.
+//! What Neutron asks for and what the host reports, as types that cannot hold bad data.
+//! Nothing here does I/O.
 
 mod connection;
 mod identity;

@@ -132,7 +132,7 @@ impl TryFrom<u32> for Lifetime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IkePolicy {
     pub version: IkeVersion,
-    /// Always false with IKEv2, which has no such mode.
+    /// Whether IKEv1's aggressive mode is used. It is always false with IKEv2, which has no such mode.
     pub aggressive: bool,
     pub cipher: Cipher,
     pub hash: Hash,

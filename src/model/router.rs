@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Connection, ConnectionId, RouterId, ServiceId, Status};
 
-/// Holds no status, or the agent's own reports would look like changes.
+/// A router's services and connections. It holds no status, or the agent's own reports would look like changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Router {
     pub services: BTreeMap<ServiceId, Service>,
@@ -32,8 +32,8 @@ pub struct Service {
 pub struct Labels {
     pub project: String,
     pub name: String,
-    /// For operators' templates: the other non-empty text fields that no typed field holds, less
-    /// `status` and `psk`. A nested one is keyed like `ikepolicy.name`.
+    /// The non-empty text fields that no typed field holds, less `status` and `psk`. Only operators'
+    /// templates read them. A nested one is keyed like `ikepolicy.name`.
     pub extra: Arc<BTreeMap<String, String>>,
 }
 
@@ -48,13 +48,14 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn include(&mut self, part: &Self) {
-        for (&id, router) in &part.routers {
+    /// Adds the services, connections and statuses of `other`.
+    pub fn include(&mut self, other: &Self) {
+        for (&id, router) in &other.routers {
             let merged = self.routers.entry(id).or_default();
             merged.services.extend(router.services.clone());
             merged.connections.extend(router.connections.clone());
         }
-        self.statuses.extend(&part.statuses);
-        self.partial |= part.partial;
+        self.statuses.extend(&other.statuses);
+        self.partial |= other.partial;
     }
 }

@@ -14,13 +14,13 @@ pub struct Snapshot {
     pub version: String,
     pub host: String,
     pub ready: bool,
-    /// Why it is not ready.
+    /// Why the agent is not ready.
     pub problem: Option<String>,
     pub links: LinkStates,
     pub last_sync: Option<Timestamp>,
     pub heartbeat_lag: u64,
     pub routers: Vec<RouterState>,
-    /// Found on the host, and left alone until Neutron says whose they are.
+    /// The routers that were found on the host, and are left alone until Neutron says whose they are.
     pub unlisted_routers: Vec<RouterId>,
 }
 

@@ -25,7 +25,7 @@ words!(
 });
 
 impl Reason {
-    /// `ERROR` is for what no retry against the peer can mend.
+    /// Returns the status to report. `ERROR` is for what no retry against the peer can mend.
     pub fn status(self) -> Status {
         match self {
             Self::UnresolvedPeer | Self::InvalidConfiguration | Self::LocalFailure => Status::Error,

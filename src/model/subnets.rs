@@ -18,7 +18,7 @@ impl Subnets {
     pub const MAX_PER_SIDE: usize = 255;
 
     pub fn new(local: Vec<IpNet>, peer: Vec<IpNet>) -> Result<Self, Invalid> {
-        let tidy = |side: &str, subnets: Vec<IpNet>| {
+        let normalise = |side: &str, subnets: Vec<IpNet>| {
             let mut subnets: Vec<_> = subnets.iter().map(IpNet::trunc).collect();
             subnets.sort();
             subnets.dedup();
@@ -29,7 +29,7 @@ impl Subnets {
                 }
             }
         };
-        let subnets = Self { local: tidy("local", local)?, peer: tidy("peer", peer)? };
+        let subnets = Self { local: normalise("local", local)?, peer: normalise("peer", peer)? };
         let mut all = subnets.local.iter().chain(&subnets.peer);
         if all.any(|subnet| subnet.addr().is_ipv6() != subnets.is_ipv6()) {
             return Err(Invalid("the subnets mix IPv4 and IPv6".into()));
@@ -49,7 +49,7 @@ impl Subnets {
         self.local[0].addr().is_ipv6()
     }
 
-    /// Every (local, peer) combination.
+    /// Lists every (local, peer) combination.
     pub fn pairs(&self) -> impl Iterator<Item = (IpNet, IpNet)> {
         self.local.iter().flat_map(|&local| self.peer.iter().map(move |&peer| (local, peer)))
     }
@@ -58,7 +58,7 @@ impl Subnets {
         self.local.len() * self.peer.len()
     }
 
-    /// Whether an SA with these selectors carries nothing else.
+    /// Whether an SA with these selectors carries only traffic between these subnets.
     pub fn enclose(&self, local: &[IpNet], peer: &[IpNet]) -> bool {
         let within = |selectors: &[IpNet], subnets: &[IpNet]| {
             selectors.iter().all(|selector| subnets.iter().any(|subnet| subnet.contains(selector)))

@@ -12,15 +12,15 @@ use uuid::Uuid;
 
 use super::{Invalid, PortId, serde_as_text};
 
-/// `get_vpn_transit_network_details`, completed with `get_subnet_info`.
+/// The answer to `get_vpn_transit_network_details`, completed with `get_subnet_info`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transit {
-    /// On the external network.
+    /// The port on the external network.
     pub external: Port,
     pub external_mtu: u32,
     /// The external subnets' gateways, at most one of each family.
     pub default_gateways: Vec<IpAddr>,
-    /// On the transit network, where the server's prefix is always /28.
+    /// The port on the transit network, where the server's prefix is always /28.
     pub internal: Port,
     /// The segment that `internal` is bound on, from its `binding_levels`.
     pub internal_segment: Option<Uuid>,
@@ -43,9 +43,9 @@ impl FromStr for MacAddress {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let byte = |part: &str| {
-            let is_hex = part.len() == 2 && part.bytes().all(|b| b.is_ascii_hexdigit());
-            u8::from_str_radix(part, 16).ok().filter(|_| is_hex)
+        let byte = |digits: &str| {
+            let is_hex = digits.len() == 2 && digits.bytes().all(|b| b.is_ascii_hexdigit());
+            u8::from_str_radix(digits, 16).ok().filter(|_| is_hex)
         };
         let bytes: Option<Vec<u8>> = text.split(':').map(byte).collect();
         bytes

@@ -20,7 +20,7 @@ pub enum Wanted {
 pub struct Tunnel {
     pub settings: Arc<Settings>,
     pub local: IpAddr,
-    /// Of `local`'s family. A name may resolve differently later, which must not end an SA.
+    /// The peer's address, of the same family as `local`. A name may resolve differently later, which must not end an SA.
     pub peer: IpAddr,
 }
 
@@ -29,14 +29,17 @@ impl Tunnel {
         self.settings.local_id.clone().unwrap_or(Identity::Address(self.local))
     }
 
+    /// Returns the mode to negotiate, which is not always the policy's.
+    ///
     /// Transport mode protects only the two gateways' own packets. Between subnets that do not hold them,
     /// a daemon would refuse to initiate, and respond in tunnel mode.
     pub fn encapsulation(&self) -> Encapsulation {
         let subnets = &self.settings.subnets;
         let holds = |side: &[IpNet], address| side.iter().any(|subnet| subnet.contains(address));
-        match holds(subnets.local(), &self.local) && holds(subnets.peer(), &self.peer) {
-            true => self.settings.ipsec.encapsulation,
-            false => Encapsulation::Tunnel,
+        if holds(subnets.local(), &self.local) && holds(subnets.peer(), &self.peer) {
+            self.settings.ipsec.encapsulation
+        } else {
+            Encapsulation::Tunnel
         }
     }
 
@@ -51,14 +54,15 @@ impl Tunnel {
         self.local_id() == other.local_id() && self.peer_id() == other.peer_id()
     }
 
-    /// A daemon finds a key by the two identities alone.
+    /// Fails if one of `others` has the same identities and another key, as a daemon finds a key by the two
+    /// identities alone.
     pub fn check_key_among<'a>(
         &self,
         mut others: impl Iterator<Item = (ConnectionId, &'a Self)>,
     ) -> Result<(), Invalid> {
-        match others
-            .find(|(_, other)| self.has_identities_of(other) && other.settings.psk != self.settings.psk)
-        {
+        let conflicts =
+            |other: &Self| self.has_identities_of(other) && other.settings.psk != self.settings.psk;
+        match others.find(|(_, other)| conflicts(other)) {
             Some((id, _)) => {
                 Err(Invalid(format!("connection {id} has the same two identities and another key")))
             }
@@ -67,6 +71,8 @@ impl Tunnel {
     }
 }
 
+/// What a daemon is told to do for one connection.
+///
 /// The agent alone decides when to negotiate; a daemon makes one attempt for each order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -91,17 +97,18 @@ pub enum Observed {
     Refused(Invalid),
 }
 
+/// What a connection's installed SAs have in common, and what they have carried.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Established {
-    /// Installed child SAs.
+    /// The number of installed child SAs.
     pub sa_count: usize,
     /// The negotiated algorithms, in the daemon's words.
     pub ike_algorithms: String,
     pub ipsec_algorithms: String,
-    /// False if the algorithms or the mode are not those of the connection's policies.
+    /// This is false if the algorithms or the mode are not those of the connection's policies.
     pub follows_policy: bool,
     pub nat_traversal: bool,
-    /// Through the SAs that are installed now.
+    /// This and `bytes_out` count the traffic through the SAs that are installed now.
     pub bytes_in: u64,
     pub bytes_out: u64,
     /// The (local, peer) subnet pairs that no SA covers and a further attempt might.

@@ -104,8 +104,6 @@ impl Availability {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use tokio::sync::mpsc::unbounded_channel;
 
     use super::*;

@@ -71,13 +71,9 @@ impl Reader {
         let mut listing = Listing::default();
         for service in services {
             let key = self.hasher.hash_one(service.get());
-            let part = earlier.remove(&key).unwrap_or_else(|| {
-                let mut part = Listing::default();
-                part.partial = add_service(&mut part, service).is_none();
-                part
-            });
-            listing.include(&part);
-            self.known.insert(key, part);
+            let of_service = earlier.remove(&key).unwrap_or_else(|| read_service(service));
+            listing.include(&of_service);
+            self.known.insert(key, of_service);
         }
         Ok(listing)
     }
@@ -87,11 +83,17 @@ pub fn read(result: &str) -> Result<Listing, Invalid> {
     Reader::default().read(result)
 }
 
+fn read_service(service: &RawValue) -> Listing {
+    let mut listing = Listing::default();
+    let is_identified = add_service(&mut listing, service).is_some();
+    Listing { partial: !is_identified, ..listing }
+}
+
 /// Returns `None` if the service or one of its connections cannot be identified.
 fn add_service(listing: &mut Listing, service: &RawValue) -> Option<()> {
     let mut fields: Fields = serde_json::from_str(service.get()).ok()?;
     let connections = fields.remove(CONNECTIONS);
-    let service = tree(fields);
+    let service = parse_fields(fields);
     let id: ServiceId = text(&service["id"]).parse().ok()?;
     let router_id: RouterId = text(&service["router_id"]).parse().ok()?;
     let inherited = Inherited::read(&service).map_err(|why| Invalid(format!("VPN service: {why}")));
@@ -101,9 +103,9 @@ fn add_service(listing: &mut Listing, service: &RawValue) -> Option<()> {
     router.services.insert(id, Service { labels: labels(&service), admin_up: admin_up(&service) });
 
     let mut all_identified = true;
-    for raw in serde_json::from_str::<Vec<&RawValue>>(connections?.get()).ok()? {
-        let value = serde_json::from_str(raw.get())
-            .unwrap_or_else(|_| tree(serde_json::from_str(raw.get()).unwrap_or_default()));
+    for entry in serde_json::from_str::<Vec<&RawValue>>(connections?.get()).ok()? {
+        let value = serde_json::from_str(entry.get())
+            .unwrap_or_else(|_| parse_fields(serde_json::from_str(entry.get()).unwrap_or_default()));
         let Ok(connection_id) = text(&value["id"]).parse::<ConnectionId>() else {
             all_identified = false;
             continue;
@@ -117,11 +119,11 @@ fn add_service(listing: &mut Listing, service: &RawValue) -> Option<()> {
     all_identified.then_some(())
 }
 
-/// Field by field, because Python can send text that is not Unicode. Such a field becomes `{}`,
-/// which fails the schema wherever the field matters.
-fn tree(fields: Fields) -> Value {
-    let value = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| serde_json::json!({}));
-    fields.into_iter().map(|(key, raw)| (key, value(raw))).collect()
+/// Parses each field on its own, because Python can send text that is not Unicode. Such a field
+/// becomes `{}`, which fails the schema wherever the field matters.
+fn parse_fields(fields: Fields) -> Value {
+    let parse = |text: &RawValue| serde_json::from_str(text.get()).unwrap_or_else(|_| serde_json::json!({}));
+    fields.into_iter().map(|(key, text)| (key, parse(text))).collect()
 }
 
 /// An unreadable state fails the schema, and must not take down what runs.

@@ -45,7 +45,8 @@ fn every_recorded_case_agrees() {
         for mut case in cases {
             // The one difference on purpose.
             if case.name == "utf8-bom" {
-                (case.error, case.expect) = (None, [("DEFAULT.host".into(), json!("gw1"))].into());
+                case.error = None;
+                case.expect = [("DEFAULT.host".into(), json!("gw1"))].into();
             }
             match (run(&case), &case.error) {
                 (Ok(values), None) => {

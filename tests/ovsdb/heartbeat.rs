@@ -14,7 +14,7 @@ use crate::{
     support::{Folder, logged, until},
 };
 
-/// Only the agent's writes have this.
+/// This text tells the agent's writes from the test's own in the server's log.
 const WRITE: &str = r#"["external_ids","insert""#;
 
 #[tokio::test]

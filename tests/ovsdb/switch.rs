@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::support::{Daemon, Events, Folder, PATIENCE, logged, until};
 
 const ROUTER: RouterId = RouterId(Uuid::max());
-/// Only the agent's transactions on ports have this.
+/// This text tells the agent's transactions on ports from all others in the server's log.
 const WRITE: &str = r#"[["ports","#;
 
 pub fn settings(remote: Remote) -> SwitchSettings {
@@ -80,7 +80,7 @@ impl Folder {
         self.run(&format!("ovs-vsctl --no-wait --db={} {arguments}", self.socket("ovs"))).await
     }
 
-    /// As the Python agent makes one.
+    /// Adds a port as the Python agent makes one.
     async fn add_port(&self, bridge: &str, name: &str, number: u16) {
         let ids = format!("external_ids:iface-id={} external_ids:iface-status=active", id(number));
         self.vsctl(&format!("add-port {bridge} {name} -- set Interface {name} type=internal {ids}")).await;

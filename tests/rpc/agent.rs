@@ -89,7 +89,7 @@ impl Agent {
         }
     }
 
-    /// One call in each direction.
+    /// Makes one call in each direction.
     pub async fn assert_works_with(&mut self, neutron: &mut Oslo) {
         assert_eq!(patiently(self.neutron.services()).await.unwrap().routers.len(), 1);
         let answer = neutron.call("vpnservice_added_to_agent", json!({"router_ids": [router(7)]})).await;

@@ -109,7 +109,7 @@ async fn atmosphere() {
     assert_drop_in(json!({"rabbit_ha_queues": true})).await;
 }
 
-/// They differ only in the prefetch count, where Kolla has 50.
+/// The two layouts differ only in the prefetch count, where Kolla has 50.
 #[tokio::test]
 async fn kolla_and_openstack_ansible() {
     assert_drop_in(json!({

@@ -37,7 +37,7 @@ pub async fn shared() -> RwLockReadGuard<'static, Node> {
     SHARED.read().await
 }
 
-/// The same node, for a test that disturbs all of it.
+/// Takes the shared node alone, for a test that disturbs all of it.
 pub async fn exclusive() -> RwLockWriteGuard<'static, Node> {
     SHARED.write().await
 }
@@ -49,7 +49,7 @@ pub fn fresh_vhost() -> String {
     format!("v{n}")
 }
 
-/// Below the ephemeral range, so that no outgoing connection takes it before the node does.
+/// Finds a port below the ephemeral range, so that no outgoing connection takes it before the node does.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10000..30000).into());
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));

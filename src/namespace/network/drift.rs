@@ -52,6 +52,7 @@ impl DriftWatch {
                 tokio::select! {
                     () = any_message(&routing) => {}
                     () = any_message(&firewall) => {}
+                    // The name is a mount of nsfs in /run, so looking at it waits for no disk.
                     () = next_beat() => if fs::metadata(&path).is_ok_and(|file| file.ino() == inode) {
                         continue;
                     }

@@ -31,7 +31,9 @@ pub async fn everything(netlink: &Handle) -> Result<Observed> {
     let addresses: Vec<_> =
         netlink.address().get().execute().try_collect().await.context("cannot list addresses")?;
     for (index, address) in addresses.iter().filter_map(configured_address) {
-        links.iter_mut().filter(|link| link.index == index).for_each(|link| link.addresses.push(address));
+        if let Some(link) = links.iter_mut().find(|link| link.index == index) {
+            link.addresses.push(address);
+        }
     }
     let every_family = RouteMessageBuilder::<IpAddr>::new().build();
     let routes: Vec<_> =
