@@ -17,7 +17,7 @@ pub(crate) enum DriverKind {
 
 impl Additions {
     pub(super) fn read(values: &Values) -> Self {
-        let driver = match values.get("vpnagent", "driver").text() {
+        let driver = match values.get("vpnagent", "driver").text().to_ascii_lowercase().as_str() {
             "vici" => Some(DriverKind::Vici),
             "starter" => Some(DriverKind::Starter),
             "libreswan" => Some(DriverKind::Libreswan),

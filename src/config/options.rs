@@ -148,7 +148,7 @@ const VPNAGENT: &[Spec] = &[
     option("vpn_device_driver", Repeated,
         is("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.OvnStrongSwanDriver"),
         "The IPsec daemon, unless `driver` is pinned. Repeats must name the same daemon."),
-    option("driver", Choice(&["auto", "vici", "starter", "libreswan"]), is("auto"),
+    option("driver", ChoiceInAnyCase(&["auto", "vici", "starter", "libreswan"]), is("auto"),
         "`auto` follows `vpn_device_driver`, and drives strongSwan through VICI unless a `[strongswan]` template \
          is set or the vici plugin is missing. Any other value pins that driver: the agent does not start \
          without its programs, and `vici` is refused with a `[strongswan]` template."),

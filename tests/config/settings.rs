@@ -92,6 +92,8 @@ fn a_pinned_driver_decides_the_daemon_and_whose_templates_count() {
         ("auto", "libreswan", IpsecDaemon::Libreswan, "/libre"),
         ("starter", "libreswan", IpsecDaemon::StrongSwan, "/strong"),
         ("libreswan", "strongswan", IpsecDaemon::Libreswan, "/libre"),
+        ("Libreswan", "strongswan", IpsecDaemon::Libreswan, "/libre"),
+        ("STARTER", "libreswan", IpsecDaemon::StrongSwan, "/strong"),
         ("libreswan", "some.other.Driver", IpsecDaemon::Libreswan, "/libre"),
     ] {
         let text = format!("[vpnagent]\ndriver={driver}\nvpn_device_driver={device_driver}\n{templates}");
