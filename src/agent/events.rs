@@ -15,9 +15,9 @@ pub enum Event {
     Daemon(RouterId, DaemonEvent),
     /// Something changed the router's namespace.
     Drift(RouterId),
-    /// Routers of which this host has some trace.
+    /// This host has some trace of each of these routers.
     Found(BTreeMap<RouterId, Trace>),
-    /// A router as an earlier run stored it. It counts only while the server has not answered.
+    /// An earlier run has stored this router. It counts only while the server has not answered.
     Restored(RouterId, Router, Box<Transit>),
     /// The operator asks for everything to be read and checked again.
     Resynchronise,
@@ -26,25 +26,26 @@ pub enum Event {
     /// Someone is about to read the counters.
     Refresh,
 
-    // One for each effect.
+    // Each of the following events ends an effect.
     Fetched(Result<Listing, String>),
     TransitFetched(RouterId, Result<Box<Transit>, String>),
     Reported(Result<(), String>),
     Resolved(RouterId, ConnectionId, HostName, Result<Vec<IpAddr>, String>),
-    /// Ends a `Converge` or a `TearDown`.
+    /// A `Converge` or a `TearDown` has ended.
     Passed(RouterId, Outcome),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trace {
-    /// A namespace, ports or files, but nothing that could carry traffic.
+    /// The router has a namespace, ports or files, but nothing that could carry traffic.
     Idle,
+    /// The router has a daemon that runs.
     Running,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    /// Has the heartbeat make the agent known to every server process.
+    /// The heartbeat is to make the agent known to every server process.
     Announce,
     Fetch,
     FetchTransit(RouterId),

@@ -11,8 +11,10 @@ use std::{
 
 use super::{
     announce::Announcer,
-    doubt::{Absence, Doubt},
+    expected::Expected,
+    freshness::{Freshness, Occurrence},
     links::Links,
+    trust::{Absence, EmptyAnswer, Evidence, Trust},
 };
 use crate::{
     model::{Listing, RouterId},
@@ -21,24 +23,23 @@ use crate::{
 
 /// This many casts between two answers are a burst, which is better served by fewer fetches.
 const BURST: u32 = 4;
-/// For an announcement that is never committed.
-const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a fetch waits for an announcement that is never committed.
+const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Fetcher {
     due: Option<Instant>,
     in_flight: Option<Request>,
-    /// Routers that casts have named since the last fetch began.
+    /// Casts have named these routers since the last fetch began.
     named: BTreeSet<RouterId>,
-    backoff: Backoff,
-    /// Since the last answer.
-    casts: u32,
-    pace: Backoff,
+    retry_backoff: Backoff,
+    casts_since_answer: u32,
+    burst_backoff: Backoff,
     paused_until: Option<Instant>,
     resync_interval: Option<Duration>,
-    pub doubt: Doubt,
-    /// Something may have moved our routers away since the last answered fetch began.
-    is_suspect: bool,
+    trust: Trust,
+    freshness: Freshness,
+    expected: Expected,
     pub announcer: Announcer,
     pub last_answer: Option<Instant>,
 }
@@ -46,11 +47,19 @@ pub struct Fetcher {
 #[derive(Debug)]
 struct Request {
     began: Instant,
+    /// Casts had named these routers when the fetch began.
     named: BTreeSet<RouterId>,
-    server_knew_us: bool,
-    clears_suspicion: bool,
-    /// Removed since it began: its answer must not revive them.
-    tombstones: BTreeSet<RouterId>,
+    /// Every server process should have known the agent when the fetch began.
+    was_announced: bool,
+    /// These routers were removed after the fetch began, so its answer must not revive them.
+    removed: BTreeSet<RouterId>,
+}
+
+/// What an answer proves of the routers that it does not list.
+pub struct Conclusion {
+    pub absence: Absence,
+    /// Casts had named these routers when the fetch began.
+    pub named: BTreeSet<RouterId>,
 }
 
 impl Fetcher {
@@ -59,13 +68,14 @@ impl Fetcher {
             due: None,
             in_flight: None,
             named: BTreeSet::new(),
-            backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
-            casts: 0,
-            pace: Backoff::exact(Duration::from_millis(500), Duration::from_secs(2)),
+            retry_backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
+            casts_since_answer: 0,
+            burst_backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(2)),
             paused_until: None,
             resync_interval,
-            doubt: Doubt::default(),
-            is_suspect: true,
+            trust: Trust::Unproven,
+            freshness: Freshness::Stale,
+            expected: Expected::default(),
             announcer: Announcer::default(),
             last_answer: None,
         }
@@ -76,125 +86,163 @@ impl Fetcher {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 
-    pub fn cast(&mut self, routers: impl IntoIterator<Item = RouterId>, now: Instant) {
-        self.casts = self.casts.saturating_add(1);
-        self.name(routers);
+    pub fn cast_received(&mut self, routers: impl IntoIterator<Item = RouterId>, now: Instant) {
+        self.casts_since_answer = self.casts_since_answer.saturating_add(1);
+        self.mark_named(routers);
         self.request(now);
     }
 
-    pub fn name(&mut self, routers: impl IntoIterator<Item = RouterId>) {
+    pub fn mark_named(&mut self, routers: impl IntoIterator<Item = RouterId>) {
         self.named.extend(routers);
     }
 
-    /// Holds reports back until a later fetch shows which routers are still ours.
-    pub fn suspect(&mut self, now: Instant) {
-        self.is_suspect = true;
+    pub fn mark_removed(&mut self, router: RouterId) {
+        self.expected.mark_departed([router]);
         if let Some(request) = &mut self.in_flight {
-            request.clears_suspicion = false;
+            request.removed.insert(router);
         }
+    }
+
+    /// Holds reports back until a later fetch shows which routers are still ours.
+    pub fn mark_stale(&mut self, now: Instant) {
+        self.freshness = self.freshness.after(Occurrence::Gap);
         self.request(now);
     }
 
-    pub fn is_suspect(&self) -> bool {
-        self.is_suspect
+    /// The next `[]` may come from a server process that has not heard of the agent.
+    pub fn mark_unproven(&mut self) {
+        (self.trust, _) = self.trust.after(Evidence::Introduced);
     }
 
-    pub fn bury(&mut self, router: RouterId) {
-        self.doubt.let_go(router);
-        if let Some(request) = &mut self.in_flight {
-            request.tombstones.insert(router);
-        }
+    pub fn is_fresh(&self) -> bool {
+        self.freshness == Freshness::Fresh
+    }
+
+    /// Returns whether a router that the last answer did not list is certainly not ours.
+    pub fn is_certain(&self) -> bool {
+        self.trust == Trust::Complete && self.is_fresh()
     }
 
     pub fn deadline(&self, links: &Links) -> Option<Instant> {
-        let due = self.due.filter(|_| self.in_flight.is_none() && links.can_call)?;
-        Some(due).max(self.paused_until)
+        if self.in_flight.is_some() || !links.can_call {
+            return None;
+        }
+        let due = self.due?;
+        Some(self.paused_until.map_or(due, |until| until.max(due)))
     }
 
+    /// Returns whether to fetch now.
     pub fn start(&mut self, links: &Links, now: Instant) -> bool {
-        let is_due = self.deadline(links).is_some_and(|due| due <= now);
-        if is_due {
-            // Or an API that restarted unnoticed might never send us a cast again.
-            let rest = self.last_answer.map(|at| now - at);
-            if rest.zip(self.resync_interval).is_some_and(|(rest, interval)| rest >= interval) {
-                self.announcer.once(now);
-            }
-            self.due = None;
-            self.in_flight = Some(Request {
-                began: now,
-                named: mem::take(&mut self.named),
-                server_knew_us: links.server_knows_us(now),
-                clears_suspicion: true,
-                tombstones: BTreeSet::new(),
-            });
+        if self.deadline(links).is_none_or(|due| now < due) {
+            return false;
         }
-        is_due
+        // Without this, an API that restarted unnoticed might never send us a cast again.
+        if let (Some(last_answer), Some(interval)) = (self.last_answer, self.resync_interval)
+            && now >= last_answer + interval
+        {
+            self.announcer.once(now);
+        }
+        self.due = None;
+        self.freshness = self.freshness.after(Occurrence::FetchBegan);
+        self.in_flight = Some(Request {
+            began: now,
+            named: mem::take(&mut self.named),
+            was_announced: self.is_announced(links, now),
+            removed: BTreeSet::new(),
+        });
+        true
     }
 
     pub fn failed(&mut self, now: Instant) {
         if let Some(request) = self.in_flight.take() {
             self.named.extend(request.named);
         }
-        let delay = self.backoff.next_delay();
+        self.freshness = self.freshness.after(Occurrence::FetchFailed);
+        let delay = self.retry_backoff.next_delay();
         self.request(now + delay);
     }
 
-    /// Strikes the buried routers from `listing`. `held` are the routers that this host has.
+    /// Strikes the routers that were removed meanwhile from `listing`. This host has those that are `held`.
     pub fn answered(
         &mut self,
         listing: &mut Listing,
         held: &BTreeSet<RouterId>,
         links: &Links,
         now: Instant,
-    ) -> Option<Absence> {
+    ) -> Option<Conclusion> {
         let request = self.in_flight.take()?;
-        self.backoff.reset();
         self.last_answer = Some(now);
-        match mem::take(&mut self.casts) {
-            BURST.. => self.paused_until = Some(now + self.pace.next_delay()),
-            _ => self.pace.reset(),
+        self.freshness = self.freshness.after(Occurrence::FetchAnswered);
+        self.pace_next_fetch(now);
+
+        let evidence = if listing.partial {
+            Evidence::PartialList
+        } else if listing.routers.is_empty() {
+            Evidence::Empty(EmptyAnswer {
+                began: request.began,
+                registered_since: links.registered_since().filter(|&since| since <= request.began),
+                is_announced: request.was_announced && self.is_announced(links, now),
+                is_explained: held.is_subset(&request.named),
+            })
+        } else {
+            Evidence::FullList
+        };
+        let (trust, absence) = self.trust.after(evidence);
+        self.trust = trust;
+
+        if let Evidence::Empty(answer) = evidence {
+            self.expected.note_empty_answer(&request.named, held, now);
+            if answer.is_announced {
+                self.expected.mark_departed(held.iter().copied());
+                self.ask_again_while_in_doubt(now);
+            } else {
+                self.announce_and_ask_again(links, now);
+            }
+        } else {
+            self.expected = Expected::default();
         }
-        self.is_suspect &= !request.clears_suspicion;
+        if absence == Absence::Meaningless {
+            // The next answer has to decide on what the casts named.
+            self.named.extend(request.named.intersection(held));
+        }
+        listing.routers.retain(|id, _| !request.removed.contains(id));
+        Some(Conclusion { absence, named: request.named })
+    }
+
+    fn pace_next_fetch(&mut self, now: Instant) {
+        self.retry_backoff.reset();
+        if self.casts_since_answer >= BURST {
+            self.paused_until = Some(now + self.burst_backoff.next_delay());
+        } else {
+            self.burst_backoff.reset();
+        }
+        self.casts_since_answer = 0;
         if let Some(interval) = self.resync_interval {
             self.request(now + interval);
         }
-        let is_empty = listing.routers.is_empty() && !listing.partial;
-        listing.routers.retain(|id, _| !request.tombstones.contains(id));
-        if is_empty {
-            return Some(self.judge_empty(request, held, links, now));
-        }
-        self.doubt.dispel();
-        if listing.partial {
-            self.named.extend(request.named.intersection(held));
-            return Some(Absence::MEANINGLESS);
-        }
-        Some(Absence::Gone)
     }
 
-    /// A server process that has just started knows no agent until that agent's next write, and answers `[]`.
-    /// So that answer counts only after an announcement.
-    fn judge_empty(
-        &mut self,
-        request: Request,
-        held: &BTreeSet<RouterId>,
-        links: &Links,
-        now: Instant,
-    ) -> Absence {
-        self.doubt.heard_nothing(request.began, &request.named, held, links, now);
-        if request.server_knew_us && links.server_knows_us(now) {
-            let (absence, ask_again) = self.doubt.weigh(request.began, request.named, held, now);
-            ask_again.into_iter().for_each(|at| self.request(at));
-            return absence;
+    fn ask_again_while_in_doubt(&mut self, now: Instant) {
+        for at in [self.expected.next_fetch(now), self.trust.doubt_ends()].into_iter().flatten() {
+            self.request(at);
         }
-        self.named.extend(request.named.intersection(held));
+    }
+
+    fn announce_and_ask_again(&mut self, links: &Links, now: Instant) {
         // Without a registration there is nothing to wait for: the next one brings a fetch.
-        if links.is_registered() {
-            let known_from = links.known_from(now);
-            if known_from.is_none() && links.southbound.is_up() {
-                self.announcer.before_next_fetch(now);
-            }
-            self.request(known_from.unwrap_or(now + ANNOUNCEMENT_PATIENCE));
+        if !links.is_registered() {
+            return;
         }
-        Absence::MEANINGLESS
+        let known_from = self.announcer.known_from(now);
+        if known_from.is_none() && links.southbound.is_up() {
+            self.announcer.before_next_fetch(now);
+        }
+        self.request(known_from.unwrap_or(now + ANNOUNCEMENT_TIMEOUT));
+    }
+
+    /// Without the Southbound database nothing can be announced, and the last registration has to do.
+    fn is_announced(&self, links: &Links, now: Instant) -> bool {
+        let has_arrived = self.announcer.known_from(now).is_some_and(|from| from <= now);
+        links.is_registered() && (has_arrived || !links.southbound.is_up())
     }
 }

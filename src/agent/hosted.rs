@@ -1,131 +1,80 @@
-//! One router that this chassis is to run.
+//! One router that this chassis runs: what each pass over it is given, and what follows from the outcome.
 
 use std::{
     collections::BTreeMap,
-    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::{
     admission::Demand,
+    daemon::{Activity, DaemonChange, DaemonState, PassKind},
     links::Links,
-    tracker::{Surroundings, Tracker},
+    restarts::Restarts,
+    tracker::{RouterHealth, Tracker},
+    transit::TransitState,
 };
-use crate::{
-    model::{
-        ConnectionId, Depth, Job, Observed, Outcome, PortId, Router, RouterId, ServiceId, Status, Transit,
-        Wanted,
-    },
-    retry::Backoff,
+use crate::model::{
+    ConnectionId, Depth, Job, Observed, Outcome, Router, RouterId, ServiceId, Status, Wanted,
 };
 
-/// A packet sent before OVN has bound the port is lost. After this long we try anyway.
-const BINDING_PATIENCE: Duration = Duration::from_secs(30);
-/// The same while OVN has told of no binding at all.
-const BLIND_PATIENCE: Duration = Duration::from_secs(5);
-/// A daemon that lasts this long is replaced without delay the next time.
-const STABLE_DAEMON: Duration = Duration::from_secs(10);
+/// A packet that is sent before OVN has bound the port is lost. After this long an attempt is made anyway.
+const BINDING_TIMEOUT: Duration = Duration::from_secs(30);
+/// The wait is shorter while OVN has marked no port as bound, because old versions never do.
+const UNMARKED_BINDING_TIMEOUT: Duration = Duration::from_secs(5);
+/// This many full passes must fail in a row before a connection's status shows it.
+const LASTING_FAILURES: u32 = 3;
 
 #[derive(Debug)]
 pub struct Hosted {
     pub router: Arc<Router>,
+    /// Each of the router's connections has one tracker.
     pub trackers: BTreeMap<ConnectionId, Tracker>,
     pub transit: TransitState,
-    /// The server's last answer did not list it. It keeps running, and nothing is reported for it.
-    pub is_doubted: bool,
-    /// When OVN took its external port away, unless it has it again.
+    pub daemon: DaemonState,
+    pub activity: Activity,
+    restarts: Restarts,
+    /// When OVN took the external port away, unless it has given it back.
     pub unbound_since: Option<Instant>,
     /// Why the last full pass did not finish.
     pub failure: Option<String>,
-    /// When `advance` must next look at it. An event that concerns it makes that now.
-    pub wake: Option<Instant>,
-    /// Some status may differ from what the server has acknowledged.
-    pub may_have_news: bool,
-    /// Its next pass may begin the attempts that are due.
-    pub is_admitted: bool,
-    /// Its daemon has done nothing since the last look, so a poll would find nothing.
-    pub is_settled: bool,
-    first_pass: Progress,
-    /// What the running pass was given.
-    given: Option<(Depth, BTreeMap<ConnectionId, Wanted>)>,
-    /// When its daemon first answered with these ports; `None` while it does not.
-    answering_since: Option<Instant>,
-    pub last_look: Instant,
-    last_loss: Option<Instant>,
-    restarts: Backoff,
+    running_pass: Option<RunningPass>,
+    pub last_pass_began: Instant,
+    /// When `advance` must next review the router.
+    wake_at: Option<Instant>,
 }
 
-/// Of the first full pass that knows the router's ports.
-#[derive(Debug, PartialEq)]
-enum Progress {
-    Waiting,
-    Running,
-    Ended,
-}
-
+/// What the pass that is running was given.
 #[derive(Debug)]
-pub struct TransitState {
-    /// The last good details, which outlive a failure to fetch newer ones.
-    pub details: Option<Arc<Transit>>,
-    pub due: Option<Instant>,
-    pub error: Option<String>,
-    failures: u32,
-    backoff: Backoff,
+struct RunningPass {
+    depth: Depth,
+    kind: PassKind,
+    wanted: BTreeMap<ConnectionId, Wanted>,
 }
 
-impl TransitState {
-    /// Returns whether that calls for a pass.
-    pub fn fetched(&mut self, fetched: Result<Box<Transit>, String>, now: Instant) -> bool {
-        match fetched {
-            Ok(details) => {
-                (self.error, self.failures) = (None, 0);
-                self.backoff.reset();
-                let before = self.details.replace(details.into());
-                before != self.details
-            }
-            Err(error) => {
-                self.error = Some(error);
-                self.failures += 1;
-                self.due = self.due.or(Some(now + self.backoff.next_delay()));
-                self.details.is_none() && self.failures == 1
-            }
-        }
-    }
-
-    pub fn has_port(&self, port: PortId) -> bool {
-        self.details
-            .as_ref()
-            .is_some_and(|details| details.external.id == port || details.internal.id == port)
-    }
+/// What the rest of the core allows a pass to do.
+#[derive(Clone, Copy)]
+pub struct Permissions {
+    /// The pass may begin the attempts that are due.
+    pub may_initiate: bool,
+    /// The server stands behind the settings, so the pass may store them.
+    pub is_confirmed: bool,
 }
 
 impl Hosted {
     pub fn new(now: Instant) -> Self {
-        let backoff = |first| Backoff::exact(Duration::from_millis(first), Duration::from_secs(30));
         Self {
             router: Arc::default(),
             trackers: BTreeMap::new(),
-            transit: TransitState {
-                details: None,
-                due: Some(now),
-                error: None,
-                failures: 0,
-                backoff: backoff(1000),
-            },
-            is_doubted: false,
+            transit: TransitState::new(now),
+            daemon: DaemonState::Awaited,
+            activity: Activity::Busy,
+            restarts: Restarts::new(),
             unbound_since: None,
             failure: None,
-            wake: Some(now),
-            may_have_news: true,
-            is_admitted: false,
-            is_settled: false,
-            first_pass: Progress::Waiting,
-            given: None,
-            answering_since: None,
-            last_look: now,
-            last_loss: None,
-            restarts: backoff(250),
+            running_pass: None,
+            last_pass_began: now,
+            wake_at: Some(now),
         }
     }
 
@@ -141,145 +90,154 @@ impl Hosted {
         }
         self.router = Arc::new(router);
         // Deleting a router's services and making them again gives it new ports.
-        self.transit.due = Some(now);
+        self.transit.request(now);
         true
     }
 
+    /// Returns whether the agent has done for the router what it can do at its start.
     pub fn has_had_turn(&self) -> bool {
-        self.first_pass == Progress::Ended || self.transit.error.is_some()
+        self.daemon.is_set_up() || self.transit.error.is_some()
     }
 
-    pub fn hurry(&mut self, now: Instant) {
-        self.trackers.values_mut().for_each(|tracker| tracker.hurry(now));
-    }
-
-    /// Returns when to replace the daemon: at once, unless it keeps dying.
-    pub fn lose_daemon(&mut self, now: Instant) -> Instant {
-        (self.answering_since, self.is_settled) = (None, false);
-        self.trackers.values_mut().for_each(|tracker| tracker.hurry(now));
-        let is_repeated = self.last_loss.is_some_and(|last| now < last + STABLE_DAEMON);
-        if !is_repeated {
-            self.restarts.reset();
+    pub fn retry_now(&mut self, now: Instant) {
+        for tracker in self.trackers.values_mut() {
+            tracker.attempts.retry_now(now);
         }
-        *self.last_loss.insert(if is_repeated { now + self.restarts.next_delay() } else { now })
+    }
+
+    /// Returns when to replace the daemon.
+    pub fn lose_daemon(&mut self, now: Instant) -> Instant {
+        self.daemon = self.daemon.after(DaemonChange::Lost, now);
+        self.activity = Activity::Busy;
+        self.retry_now(now);
+        self.restarts.schedule(now)
     }
 
     pub fn ports_are_bound(&self, links: &Links) -> bool {
-        self.transit
-            .details
-            .as_ref()
-            .is_none_or(|t| links.is_bound(t.external.id) && links.is_bound(t.internal.id))
+        let Some(transit) = &self.transit.details else { return true };
+        links.is_bound(transit.external.id) && links.is_bound(transit.internal.id)
     }
 
-    /// From when an attempt makes sense.
+    /// Returns from when a packet to a peer stands a chance.
     fn reachable_from(&self, links: &Links, now: Instant) -> Option<Instant> {
-        match &self.transit.details {
-            Some(transit) if !links.is_bound(transit.external.id) => Some(
-                self.answering_since?
-                    + if links.ovn_tells_of_binding { BINDING_PATIENCE } else { BLIND_PATIENCE },
-            ),
-            _ => Some(now),
+        if self.transit.details.as_ref().is_none_or(|transit| links.is_bound(transit.external.id)) {
+            return Some(now);
         }
+        let timeout = if links.ovn_marks_bound_ports { BINDING_TIMEOUT } else { UNMARKED_BINDING_TIMEOUT };
+        Some(self.daemon.answering_since()? + timeout)
     }
 
     fn next_attempt(&self, links: &Links, now: Instant) -> Option<Instant> {
-        self.answering_since?;
-        Some(
-            self.trackers
-                .values()
-                .filter_map(Tracker::next_attempt)
-                .min()?
-                .max(self.reachable_from(links, now)?),
-        )
+        if !self.daemon.is_answering() {
+            return None;
+        }
+        let first_due = self.trackers.values().filter_map(Tracker::next_attempt).min()?;
+        Some(first_due.max(self.reachable_from(links, now)?))
     }
 
-    /// The attempts that are due, and wait only for their turn.
+    /// Returns the attempts that are due, and wait only for their turn.
     pub fn demand(&self, links: &Links, now: Instant) -> Option<Demand> {
-        self.next_attempt(links, now).filter(|&at| at <= now && !self.is_admitted)?;
-        let due =
-            || self.trackers.values().filter(|tracker| tracker.next_attempt().is_some_and(|at| at <= now));
-        Some(Demand { count: due().count(), is_repeated: due().all(|tracker| tracker.attempts.has_tried) })
+        if now < self.next_attempt(links, now)? {
+            return None;
+        }
+        let mut due = self.trackers.values().filter(|tracker| tracker.is_attempt_due(now));
+        Some(Demand {
+            count: due.clone().count(),
+            is_repeated: due.all(|tracker| tracker.attempts.has_tried),
+        })
     }
 
-    pub fn is_negotiating(&self) -> bool {
-        self.is_admitted || self.trackers.values().any(|tracker| tracker.attempts.awaits_answer())
+    pub fn awaits_peer(&self) -> bool {
+        self.trackers.values().any(|tracker| tracker.attempts.awaits_answer())
     }
 
-    pub fn is_answering(&self) -> bool {
-        self.answering_since.is_some()
+    pub fn wake(&mut self, now: Instant) {
+        self.wake_at = Some(now);
+    }
+
+    pub fn is_awake(&self, now: Instant) -> bool {
+        self.wake_at.is_some_and(|at| at <= now)
     }
 
     /// Whatever is already overdue waits for a pass, whose end wakes the router.
     pub fn sleep(&mut self, links: &Links, now: Instant) {
         let connections = self.trackers.values().map(|tracker| tracker.deadline(now));
-        self.wake = connections.chain([self.next_attempt(links, now)]).flatten().filter(|&at| at > now).min();
+        let deadlines = connections.chain([self.next_attempt(links, now)]).flatten();
+        self.wake_at = deadlines.filter(|&at| at > now).min();
     }
 
-    pub fn job(
+    pub fn deadlines(&self) -> [Option<Instant>; 2] {
+        [self.wake_at, self.transit.deadline()]
+    }
+
+    pub fn start_pass(
         &mut self,
         id: RouterId,
         depth: Depth,
+        permissions: Permissions,
         links: &Links,
-        is_confirmed: bool,
         now: Instant,
     ) -> Job {
-        let may_initiate = mem::take(&mut self.is_admitted)
-            && self.reachable_from(links, now).is_some_and(|from| from <= now);
+        let is_reachable = self.reachable_from(links, now).is_some_and(|from| from <= now);
+        let may_initiate = permissions.may_initiate && is_reachable;
         let wanted: BTreeMap<_, _> =
             self.trackers.iter().filter_map(|(&id, tracker)| Some((id, tracker.wanted()?))).collect();
         let orders = self
             .trackers
             .iter_mut()
-            .filter_map(|(&id, tracker)| Some((id, tracker.take_order(may_initiate, now)?)));
-        let orders = orders.collect();
-        (self.given, self.last_look) = (Some((depth, wanted.clone())), now);
-        let (router, transit) = (self.router.clone(), self.transit.details.clone());
-        if depth == Depth::Full && transit.is_some() && self.first_pass == Progress::Waiting {
-            self.first_pass = Progress::Running;
-        }
+            .filter_map(|(&id, tracker)| Some((id, tracker.take_order(may_initiate, now)?)))
+            .collect();
+        let transit = self.transit.details.clone();
+        let kind = if depth == Depth::Full && transit.is_some() { PassKind::SetUp } else { PassKind::Visit };
+        self.running_pass = Some(RunningPass { depth, kind, wanted: wanted.clone() });
+        self.last_pass_began = now;
         Job {
             id,
-            router,
+            router: self.router.clone(),
             transit,
             encap_ip: links.encap_ip,
-            is_confirmed: is_confirmed && !self.is_doubted,
+            is_confirmed: permissions.is_confirmed,
             wanted,
             depth,
             orders,
         }
     }
 
-    /// Ignores what a pass found of settings that have changed since it began.
-    pub fn passed(&mut self, mut outcome: Outcome, now: Instant) {
-        let Some((depth, given)) = self.given.take() else { return };
-        if self.first_pass == Progress::Running {
-            self.first_pass = Progress::Ended;
+    /// Ignores what the pass found of settings that have changed since it began.
+    pub fn finish_pass(&mut self, outcome: Outcome, now: Instant) {
+        // The pass may date from before the router left and came back.
+        let Some(pass) = self.running_pass.take() else { return };
+        let Outcome { mut tunnels, failure } = outcome;
+        let has_answered = tunnels.is_some();
+        for tracker in self.trackers.values_mut() {
+            tracker.finish_orders(has_answered);
         }
-        if depth == Depth::Full {
-            self.failure = outcome.failure;
-        } else if outcome.failure.is_some() {
+        if pass.depth == Depth::Full {
+            self.failure = failure;
+        } else if failure.is_some() {
             // The full pass that follows will know more.
             return;
         }
-        self.answering_since = outcome.tunnels.as_ref().map(|_| self.answering_since.unwrap_or(now));
+        let change =
+            if has_answered { DaemonChange::Answered(pass.kind) } else { DaemonChange::Silent(pass.kind) };
+        self.daemon = self.daemon.after(change, now);
         for (id, tracker) in &mut self.trackers {
-            if given.get(id) == tracker.wanted().as_ref() {
-                tracker.observe(
-                    outcome.tunnels.as_mut().map(|tunnels| tunnels.remove(id).unwrap_or(Observed::Down)),
-                    now,
-                );
+            if pass.wanted.get(id) == tracker.wanted().as_ref() {
+                let seen = tunnels.as_mut().map(|tunnels| tunnels.remove(id).unwrap_or(Observed::Down));
+                tracker.observe(seen, now);
             }
         }
     }
 
-    /// Brings every verdict up to date, and logs each change. One failure may be a passing one.
-    pub fn judge(&mut self, id: RouterId, links: &Links, failed_passes: u32, now: Instant) {
-        let lacks_details = self.transit.details.is_none() && self.transit.failures > 1;
-        let failure = if lacks_details { &self.transit.error } else { &self.failure };
-        let failure = failure.as_deref().filter(|_| lacks_details || failed_passes > 2);
-        let surroundings = Surroundings { ports_are_bound: self.ports_are_bound(links), failure };
+    /// Brings every verdict up to date, and logs each change of a reason.
+    pub fn update_verdicts(&mut self, id: RouterId, links: &Links, failed_passes: u32, now: Instant) {
+        let pass_failure = self.failure.as_deref().filter(|_| failed_passes >= LASTING_FAILURES);
+        let health = RouterHealth {
+            ports_are_bound: self.ports_are_bound(links),
+            failure: self.transit.lasting_error().or(pass_failure),
+        };
         for (connection, tracker) in &mut self.trackers {
-            if tracker.judge(surroundings, now)
+            if tracker.update_verdict(health, now)
                 && let Some(verdict) = &tracker.verdict
             {
                 tracing::info!(
@@ -295,7 +253,7 @@ impl Hosted {
         }
     }
 
-    pub fn trackers_of(&self, service: ServiceId) -> impl Iterator<Item = (ConnectionId, &Tracker)> + Clone {
+    pub fn trackers_of(&self, service: ServiceId) -> impl Iterator<Item = (ConnectionId, &Tracker)> {
         let connections = self.router.connections.values().zip(&self.trackers);
         connections
             .filter(move |(connection, _)| connection.service == service)
@@ -304,9 +262,8 @@ impl Hosted {
 
     /// A service is `ACTIVE` while its daemon has any of its connections, even if all are down.
     pub fn service_status(&self, service: ServiceId) -> Option<Status> {
-        let trackers = self.trackers_of(service).map(|(_, tracker)| tracker);
-        let statuses = trackers.clone().filter_map(|tracker| Some(tracker.verdict.as_ref()?.status()));
-        let worst = statuses.max()?;
-        Some(if trackers.into_iter().any(Tracker::is_loaded) { Status::Active } else { worst })
+        let worst = self.trackers_of(service).filter_map(|(_, tracker)| tracker.status()).max()?;
+        let is_loaded = self.trackers_of(service).any(|(_, tracker)| tracker.is_loaded());
+        Some(if is_loaded { Status::Active } else { worst })
     }
 }

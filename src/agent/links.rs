@@ -1,22 +1,14 @@
-//! What is known of the outside links, and how far the server can be trusted to know us.
+//! What is known of the agent's links to Open vSwitch, the Southbound database, RabbitMQ and Neutron.
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
 use crate::model::{PortId, Registration};
 
-/// The time that every server process is given to see an announcement.
-const CACHE_DELAY: Duration = Duration::from_secs(1);
-/// A process that restarts forgets us, so an announcement vouches for answers only this long.
-const ANNOUNCEMENT_LASTS: Duration = Duration::from_secs(10);
-
 #[derive(Debug)]
 pub struct Link {
-    /// Why it is down.
+    /// Why the link is down, if it is.
     pub fault: Option<String>,
+    /// When the link last came up or went down.
     pub since: Instant,
 }
 
@@ -29,33 +21,47 @@ impl Link {
         self.fault.is_none()
     }
 
-    pub fn set(&mut self, fault: Option<String>, now: Instant) {
-        if fault.is_some() != self.fault.is_some() {
+    pub fn set_up(&mut self, now: Instant) {
+        if !self.is_up() {
             self.since = now;
         }
-        self.fault = fault;
+        self.fault = None;
     }
+
+    pub fn set_down(&mut self, cause: String, now: Instant) {
+        if self.is_up() {
+            self.since = now;
+        }
+        self.fault = Some(cause);
+    }
+}
+
+/// The state of a port in the local Open vSwitch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortState {
+    Unplugged,
+    /// The port is on the bridge, and OVN has not bound it.
+    Plugged,
+    Bound,
 }
 
 #[derive(Debug)]
 pub struct Links {
     pub switch: Link,
-    /// Up only while registered.
+    /// This link is up only while the agent is registered.
     pub southbound: Link,
     pub broker: Link,
-    /// Whether the last fetch was answered, and a server still takes calls.
+    /// This link is up if the last fetch was answered and a server still takes calls.
     pub neutron: Link,
     pub can_call: bool,
     pub host: String,
-    /// Kept through an outage of the Southbound database, which does not undo it.
+    /// The last registration and its time. An outage of the Southbound database does not undo it.
     pub registration: Option<(Registration, Instant)>,
-    pub announced: Option<Instant>,
     pub heartbeat_lag: u64,
     pub encap_ip: Option<IpAddr>,
-    /// Whether OVN has bound each plugged port.
-    pub ports: BTreeMap<PortId, bool>,
-    /// OVN before 21.06 does not.
-    pub ovn_tells_of_binding: bool,
+    ports: BTreeMap<PortId, PortState>,
+    /// OVN has marked some port as bound, which no version before 21.06 does.
+    pub ovn_marks_bound_ports: bool,
 }
 
 impl Links {
@@ -68,42 +74,46 @@ impl Links {
             can_call: false,
             host,
             registration: None,
-            announced: None,
             heartbeat_lag: 0,
             encap_ip: None,
             ports: BTreeMap::new(),
-            ovn_tells_of_binding: false,
+            ovn_marks_bound_ports: false,
         }
     }
 
-    /// The server knows us by the chassis's host name, and has nothing for any other.
+    /// The server knows the agent by the chassis's host name, and has nothing for any other.
     pub fn host_mismatch(&self) -> Option<String> {
-        let (Registration { hostname, .. }, _) =
-            self.registration.as_ref().filter(|(r, _)| r.hostname != self.host)?;
-        Some(format!("[DEFAULT] host is {:?}, but Neutron knows this chassis as {hostname:?}", self.host))
+        let (Registration { hostname, .. }, _) = self.registration.as_ref()?;
+        (*hostname != self.host).then(|| {
+            format!("[DEFAULT] host is {:?}, but Neutron knows this chassis as {hostname:?}", self.host)
+        })
     }
 
     pub fn is_registered(&self) -> bool {
-        self.registration.as_ref().is_some_and(|(r, _)| r.hostname == self.host)
+        self.registration.as_ref().is_some_and(|(registration, _)| registration.hostname == self.host)
     }
 
-    /// When a recent announcement will have reached every server process.
-    pub fn known_from(&self, now: Instant) -> Option<Instant> {
-        self.announced.filter(|&at| now < at + ANNOUNCEMENT_LASTS).map(|at| at + CACHE_DELAY)
+    /// Returns since when the agent has been registered under the right name, and able to see that it is.
+    pub fn registered_since(&self) -> Option<Instant> {
+        let (_, since) = self.registration.as_ref()?;
+        (self.is_registered() && self.southbound.is_up()).then_some(self.southbound.since.max(*since))
     }
 
-    /// Without the Southbound database nothing can be announced, and the last registration has to do.
-    pub fn server_knows_us(&self, now: Instant) -> bool {
-        self.is_registered() && (!self.southbound.is_up() || self.known_from(now).is_some_and(|at| at <= now))
+    pub fn is_neutron_answering(&self) -> bool {
+        self.can_call && self.neutron.is_up()
     }
 
-    /// Since when we have been registered under the right name, and able to see that we are.
-    pub fn surely_registered_since(&self) -> Option<Instant> {
-        let (_, since) = self.registration.as_ref().filter(|(r, _)| r.hostname == self.host)?;
-        self.southbound.is_up().then_some(self.southbound.since.max(*since))
+    /// Returns the state that the port had before.
+    pub fn set_port(&mut self, port: PortId, state: PortState) -> PortState {
+        self.ovn_marks_bound_ports |= state == PortState::Bound;
+        let before = match state {
+            PortState::Unplugged => self.ports.remove(&port),
+            PortState::Plugged | PortState::Bound => self.ports.insert(port, state),
+        };
+        before.unwrap_or(PortState::Unplugged)
     }
 
     pub fn is_bound(&self, port: PortId) -> bool {
-        self.ports.get(&port) == Some(&true)
+        self.ports.get(&port) == Some(&PortState::Bound)
     }
 }

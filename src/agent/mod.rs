@@ -1,22 +1,30 @@
 //! The pure core. It does no I/O and reads no clock, so each race is a unit test.
 //!
 //! The runtime passes events to `Agent::handle`, performs the effects of `Agent::advance`, and sleeps until
-//! the next event or `Agent::deadline`.
+//! the next event or `Agent::deadline`. `lifecycle` says what each router is to this chassis, and `trust`
+//! says how far the server's answers are believed.
 
 mod admission;
 mod advance;
 mod announce;
-mod attempts;
-mod doubt;
+mod daemon;
 mod events;
+mod expected;
 mod fetch;
+mod freshness;
+mod handle;
 mod hosted;
+mod lifecycle;
 mod links;
-mod lookup;
 mod passes;
+mod poll;
 mod report;
+mod restarts;
+mod routers;
 mod state;
 mod tracker;
+mod transit;
+mod trust;
 mod view;
 
 #[cfg(test)]
@@ -24,3 +32,4 @@ mod tests;
 
 pub use events::{Effect, Event, Trace};
 pub use state::{Agent, Options};
+pub(crate) use tracker::ResetOutcome;

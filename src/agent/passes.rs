@@ -10,7 +10,7 @@ use crate::{
     retry::Backoff,
 };
 
-/// For each depth, so that routers waiting on Open vSwitch never hold up a look at the tunnels.
+/// Each depth has this many places, so that routers that wait for Open vSwitch never hold up a tunnels pass.
 const MAX_RUNNING: usize = 24;
 
 #[derive(Debug, Default)]
@@ -20,10 +20,10 @@ pub struct Passes(BTreeMap<RouterId, Entry>);
 struct Entry {
     wanted: Option<Depth>,
     running: Option<Depth>,
-    /// Of the next full pass, if nothing else calls for one.
+    /// When the next full pass is due, if nothing else calls for one.
     timer: Option<Instant>,
     backoff: Backoff,
-    /// Full passes that have failed in a row.
+    /// How many full passes have failed in a row.
     failures: u32,
 }
 
@@ -43,6 +43,7 @@ impl Passes {
         entry.wanted = entry.wanted.max(Some(depth));
     }
 
+    /// Asks for a full pass no later than `at`.
     pub fn request_at(&mut self, router: RouterId, at: Instant) {
         let entry = self.entry(router);
         entry.timer = Some(entry.timer.map_or(at, |timer| timer.min(at)));
@@ -52,14 +53,17 @@ impl Passes {
         self.0.get(&router).is_some_and(|entry| entry.running.is_some())
     }
 
-    pub fn is_looking(&self) -> bool {
-        self.0.values().any(|entry| [entry.wanted, entry.running].contains(&Some(Depth::Tunnels)))
+    pub fn has_tunnels_pass(&self) -> bool {
+        self.0
+            .values()
+            .any(|entry| entry.wanted == Some(Depth::Tunnels) || entry.running == Some(Depth::Tunnels))
     }
 
-    /// Whether sound routers are queueing for full passes.
+    /// Returns whether routers that have not failed are queueing for full passes.
     pub fn is_backlogged(&self) -> bool {
-        let is_queued =
-            |entry: &Entry| (entry.wanted, entry.running, entry.failures) == (Some(Depth::Full), None, 0);
+        let is_queued = |entry: &Entry| {
+            entry.wanted == Some(Depth::Full) && entry.running.is_none() && entry.failures == 0
+        };
         self.0.values().any(is_queued)
     }
 
@@ -92,10 +96,13 @@ impl Passes {
         waiting.sort_by_key(|(_, _, entry)| entry.failures);
         let mut started = Vec::new();
         for (router, depth, entry) in waiting {
-            if running[depth as usize] < if entry.failures == 0 { MAX_RUNNING } else { MAX_RUNNING / 2 } {
+            let limit = if entry.failures == 0 { MAX_RUNNING } else { MAX_RUNNING / 2 };
+            if running[depth as usize] < limit {
                 running[depth as usize] += 1;
                 entry.running = entry.wanted.take();
-                entry.timer.take_if(|_| depth == Depth::Full);
+                if depth == Depth::Full {
+                    entry.timer = None;
+                }
                 started.push((router, depth));
             }
         }
@@ -104,25 +111,26 @@ impl Passes {
 
     pub fn finish(&mut self, router: RouterId, has_failed: bool, now: Instant) {
         let entry = self.entry(router);
-        match (entry.running.take(), has_failed) {
-            (Some(Depth::Full), true) => {
-                entry.failures += 1;
-                let delay = entry.backoff.next_delay();
-                self.request_at(router, now + delay);
-            }
-            (Some(Depth::Full), false) => {
-                entry.failures = 0;
-                entry.backoff.reset();
-            }
-            (_, true) => entry.wanted = Some(Depth::Full),
-            (_, false) => {}
+        let was_full = entry.running.take() == Some(Depth::Full);
+        if was_full && has_failed {
+            entry.failures += 1;
+            let delay = entry.backoff.next_delay();
+            self.request_at(router, now + delay);
+        } else if was_full {
+            entry.failures = 0;
+            entry.backoff.reset();
+        } else if has_failed {
+            // Only a full pass can repair what made a tunnels pass fail.
+            entry.wanted = Some(Depth::Full);
         }
     }
 
-    /// Forgets a router that has been torn down, unless more has been asked since.
-    pub fn retire(&mut self, router: RouterId) {
-        if self.0.get(&router).is_some_and(|entry| entry.wanted.is_none() && entry.failures == 0) {
+    /// Forgets a router whose last pass succeeded and that needs no other. Returns whether it did.
+    pub fn forget_if_done(&mut self, router: RouterId) -> bool {
+        let is_done = self.0.get(&router).is_none_or(|entry| entry.wanted.is_none() && entry.failures == 0);
+        if is_done {
             self.0.remove(&router);
         }
+        is_done
     }
 }

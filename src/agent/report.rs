@@ -4,84 +4,120 @@
 //! the `ACTIVE` of the chassis that has the router now.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
 use uuid::Uuid;
 
-use super::hosted::Hosted;
+use super::{hosted::Hosted, lifecycle::Lifecycle, routers::RouterTable};
 use crate::{
-    model::{ServiceId, ServiceReport, Status},
+    model::{Router, RouterId, ServiceId, ServiceReport, Status},
     retry::Backoff,
 };
 
-/// The server updates row by row in one transaction.
+/// A report is kept to about this size, because the server updates row by row in one transaction.
 const MAX_SERVICES: usize = 100;
+/// Reports give way to other calls for no longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Reporter {
     acknowledged: HashMap<Uuid, Status>,
-    in_flight: Option<Vec<(Uuid, Status)>>,
-    pub retry_at: Option<Instant>,
-    /// Set while reports give way to other calls.
-    pub waits_until: Option<Instant>,
+    /// Some status of each of these routers may differ from what the server has acknowledged.
+    changed: BTreeSet<RouterId>,
+    in_flight: Option<HashMap<Uuid, Status>>,
+    retry_at: Option<Instant>,
+    /// Until when reports give way to other calls, while they do.
+    waits_until: Option<Instant>,
     backoff: Backoff,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        let backoff = Backoff::exact(Duration::from_millis(500), Duration::from_secs(15));
-        Self { acknowledged: HashMap::new(), in_flight: None, retry_at: None, waits_until: None, backoff }
+        Self {
+            acknowledged: HashMap::new(),
+            changed: BTreeSet::new(),
+            in_flight: None,
+            retry_at: None,
+            waits_until: None,
+            backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
+        }
     }
 
-    /// Forgets what the server no longer holds: another chassis may have overwritten it.
+    pub fn mark_changed(&mut self, router: RouterId) {
+        self.changed.insert(router);
+    }
+
+    /// Forgets what the server no longer holds, since another chassis may have overwritten it.
     pub fn compare(&mut self, recorded: &BTreeMap<Uuid, Status>) {
         self.acknowledged.retain(|id, status| recorded.get(id) == Some(status));
     }
 
-    /// Calls that hang must not hold reports up for long.
-    pub fn may_wait(&mut self, now: Instant) -> bool {
-        now < *self.waits_until.get_or_insert(now + LONGEST_WAIT)
+    pub fn forget(&mut self, id: RouterId, router: &Router) {
+        self.changed.remove(&id);
+        let services = router.services.keys().map(|service| service.0);
+        for object in services.chain(router.connections.keys().map(|connection| connection.0)) {
+            self.acknowledged.remove(&object);
+            if let Some(sent) = &mut self.in_flight {
+                sent.remove(&object);
+            }
+        }
     }
 
-    pub fn start<'a>(&mut self, routers: impl Iterator<Item = &'a mut Hosted>) -> Option<Vec<ServiceReport>> {
+    /// Returns whether reports can still give way. Calls that hang must not hold them up for long.
+    pub fn may_wait(&mut self, now: Instant) -> bool {
+        let until = *self.waits_until.get_or_insert(now + LONGEST_WAIT);
+        now < until
+    }
+
+    pub fn deadlines(&self) -> [Option<Instant>; 2] {
+        [self.retry_at, self.waits_until]
+    }
+
+    /// Returns the next report, if one is due. It covers only routers that the server lists.
+    pub fn start(&mut self, routers: &RouterTable, now: Instant) -> Option<Vec<ServiceReport>> {
         self.waits_until = None;
-        if self.in_flight.is_some() || self.retry_at.is_some() {
+        if self.in_flight.is_some() || self.retry_at.is_some_and(|at| now < at) {
             return None;
         }
         let mut reports = Vec::new();
-        for hosted in routers.filter(|hosted| hosted.may_have_news) {
+        let mut unchanged = Vec::new();
+        for &id in &self.changed {
             if reports.len() >= MAX_SERVICES {
                 break;
             }
+            let Lifecycle::Listed(hosted) = routers.lifecycle(id) else { continue };
             let before = reports.len();
-            reports.extend(hosted.router.services.keys().filter_map(|&service| self.news(hosted, service)));
-            hosted.may_have_news = reports.len() > before;
+            reports.extend(
+                hosted.router.services.keys().filter_map(|&service| self.difference(hosted, service)),
+            );
+            if reports.len() == before {
+                unchanged.push(id);
+            }
         }
-        let entries = reports.iter().flat_map(|report| {
-            report
-                .connections
-                .iter()
-                .map(|(id, &status)| (id.0, status))
-                .chain([(report.id.0, report.status)])
-        });
-        self.in_flight = Some(entries.collect()).filter(|_| !reports.is_empty());
-        self.in_flight.is_some().then_some(reports)
+        for id in unchanged {
+            self.changed.remove(&id);
+        }
+        if reports.is_empty() {
+            return None;
+        }
+        let mut sent = HashMap::new();
+        for report in &reports {
+            sent.insert(report.id.0, report.status);
+            sent.extend(report.connections.iter().map(|(id, &status)| (id.0, status)));
+        }
+        self.in_flight = Some(sent);
+        Some(reports)
     }
 
-    fn news(&self, hosted: &Hosted, id: ServiceId) -> Option<ServiceReport> {
-        let is_news = |id: Uuid, status: Status| self.acknowledged.get(&id) != Some(&status);
+    fn difference(&self, hosted: &Hosted, id: ServiceId) -> Option<ServiceReport> {
+        let differs = |id: Uuid, status: Status| self.acknowledged.get(&id) != Some(&status);
         let status = hosted.service_status(id)?;
-        let statuses =
-            hosted.trackers_of(id).filter_map(|(id, tracker)| Some((id, tracker.verdict.as_ref()?.status())));
-        let connections: BTreeMap<_, _> = statuses.filter(|&(id, status)| is_news(id.0, status)).collect();
-        (is_news(id.0, status) || !connections.is_empty()).then_some(ServiceReport {
-            id,
-            status,
-            connections,
-        })
+        let statuses = hosted.trackers_of(id).filter_map(|(id, tracker)| Some((id, tracker.status()?)));
+        let connections: BTreeMap<_, _> = statuses.filter(|&(id, status)| differs(id.0, status)).collect();
+        let is_worth_sending = differs(id.0, status) || !connections.is_empty();
+        is_worth_sending.then_some(ServiceReport { id, status, connections })
     }
 
     /// A call that failed may still have been carried out, so what it held becomes unknown.
@@ -89,11 +125,10 @@ impl Reporter {
         let sent = self.in_flight.take().unwrap_or_default();
         if has_succeeded {
             self.acknowledged.extend(sent);
+            self.retry_at = None;
             self.backoff.reset();
         } else {
-            for (id, _) in &sent {
-                self.acknowledged.remove(id);
-            }
+            self.acknowledged.retain(|id, _| !sent.contains_key(id));
             self.retry_at = Some(now + self.backoff.next_delay());
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use jiff::Timestamp;
 
-use super::{hosted::Hosted, links::Link, state::Agent, tracker::Tracker};
+use super::{hosted::Hosted, lifecycle::Lifecycle, links::Link, state::Agent, tracker::Tracker};
 use crate::model::{
     Connection, ConnectionId, Reason, RouterId, Status, Tunnel,
     snapshot::{ConnectionState, LinkState, LinkStates, RouterState, Snapshot},
@@ -32,8 +32,15 @@ impl Agent {
             },
             last_sync: self.fetcher.last_answer.map(clock),
             heartbeat_lag: self.links.heartbeat_lag,
-            routers: self.hosted.iter().map(|(&id, hosted)| self.router_state(id, hosted, clock)).collect(),
-            unlisted_routers: self.leftovers.keys().copied().collect(),
+            routers: self
+                .routers
+                .all_hosted()
+                .map(|(id, hosted)| self.router_state(id, hosted, clock))
+                .collect(),
+            unlisted_routers: self
+                .routers
+                .ids_where(|lifecycle| matches!(lifecycle, Lifecycle::Leftover(_)))
+                .collect(),
         }
     }
 
@@ -47,30 +54,41 @@ impl Agent {
         ];
         let down = all.into_iter().find_map(|(name, link)| {
             let fault = link.fault.as_ref()?;
-            Some(if fault.starts_with("waiting for") {
-                fault.clone()
-            } else {
-                format!("waiting for {name}: {fault}")
-            })
+            Some(format!("waiting for {name}: {fault}"))
         });
-        links.host_mismatch().or(down).or((!self.has_started).then(|| "setting up its routers".into()))
+        let starting = (!self.has_started).then(|| "setting up its routers".into());
+        links.host_mismatch().or(down).or(starting)
     }
 
     pub fn connections(&self) -> BTreeSet<ConnectionId> {
-        self.hosted.values().flat_map(|hosted| hosted.trackers.keys()).copied().collect()
+        self.routers.all_hosted().flat_map(|(_, hosted)| hosted.trackers.keys()).copied().collect()
     }
 
     pub fn has_connection(&self, connection: ConnectionId) -> bool {
         self.tracker(connection).is_some()
     }
 
-    /// `None` also while its settings are invalid or its peer has no address.
+    /// Returns `None` also while the connection has no valid settings, or its peer has no address.
     pub fn tunnel(&self, connection: ConnectionId) -> Option<Tunnel> {
         self.tracker(connection)?.tunnel()
     }
 
     fn tracker(&self, connection: ConnectionId) -> Option<&Tracker> {
-        self.hosted.values().find_map(|hosted| hosted.trackers.get(&connection))
+        self.routers.all_hosted().find_map(|(_, hosted)| hosted.trackers.get(&connection))
+    }
+
+    fn router_problem(&self, id: RouterId, hosted: &Hosted) -> Option<String> {
+        if !self.routers.lifecycle(id).is_listed() {
+            Some("Neutron has not confirmed that this router is still on this chassis".into())
+        } else if let Some(failure) = &hosted.failure {
+            Some(failure.clone())
+        } else if let Some(error) = &hosted.transit.error {
+            Some(format!("cannot get the router's ports from Neutron: {error}"))
+        } else if !hosted.ports_are_bound(&self.links) {
+            Some("OVN has not bound both of the router's ports to this chassis".into())
+        } else {
+            None
+        }
     }
 
     fn router_state(
@@ -79,23 +97,10 @@ impl Agent {
         hosted: &Hosted,
         clock: &impl Fn(Instant) -> Timestamp,
     ) -> RouterState {
-        let unbound = !hosted.ports_are_bound(&self.links);
-        let problem = [
-            hosted
-                .is_doubted
-                .then(|| "Neutron has not confirmed that this router is still on this chassis".into()),
-            hosted.failure.clone(),
-            hosted
-                .transit
-                .error
-                .as_ref()
-                .map(|error| format!("cannot get the router's ports from Neutron: {error}")),
-            unbound.then(|| "OVN has not bound both of the router's ports to this chassis".into()),
-        ];
         let connections = hosted.router.connections.iter().zip(hosted.trackers.values());
         RouterState {
             id,
-            problem: problem.into_iter().flatten().next(),
+            problem: self.router_problem(id, hosted),
             connections: connections
                 .map(|((&id, connection), tracker)| connection_state(id, connection, tracker, clock))
                 .collect(),
@@ -121,7 +126,7 @@ fn connection_state(
         reason,
         detail: verdict.and_then(|verdict| verdict.detail.clone()),
         advice: reason.map(|reason| reason.advice().into()),
-        since: clock(tracker.since),
+        since: clock(tracker.verdict_since),
         tunnel: tracker.established().cloned(),
     }
 }

@@ -1,4 +1,6 @@
+mod ports;
 mod races;
+mod resets;
 mod simulation;
 mod tunnels;
 mod world;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::world::{Lane, SECOND, World};
 use crate::{
-    agent::{Event, doubt::DOUBT, fetch::Fetcher},
+    agent::{Event, trust::DOUBT},
     model::{examples::*, *},
 };
 
@@ -188,8 +188,7 @@ fn processes_that_restart_around_an_outage_learn_of_us_without_a_fetch() {
 
 #[test]
 fn a_process_that_restarts_unnoticed_learns_of_us_at_the_periodic_fetch() {
-    let mut world = World::running(&[1]);
-    world.agent.fetcher = Fetcher::new(Some(900 * SECOND));
+    let mut world = World::running_with(&[1], |options| options.resync_interval = Some(900 * SECOND));
     world.tell(Event::Resynchronise);
     world.run(NO_TIME);
     world.knows_us = false;
@@ -336,7 +335,7 @@ fn status_that_changed_and_changed_back_in_an_outage_is_not_sent() {
     let mut world = World::running(&[1]);
     world.set_broker(false);
     world.failing_peers.insert(connection_id(1), Reason::NoResponse);
-    world.lose_sas(1, DaemonEvent::Changed);
+    world.lose_sas(1, Notice::SasChanged);
     world.run(60 * SECOND);
     world.failing_peers.clear();
     world.run(60 * SECOND);
@@ -350,7 +349,7 @@ fn after_a_reconnect_it_fetches_before_it_reports() {
     let mut world = World::running(&[1, 2]);
     world.set_broker(false);
     world.failing_peers.insert(connection_id(1), Reason::NoResponse);
-    world.lose_sas(1, DaemonEvent::Changed);
+    world.lose_sas(1, Notice::SasChanged);
     world.run(60 * SECOND);
     world.scheduled.remove(&router_id(1));
     world.set_broker(true);
@@ -362,13 +361,13 @@ fn after_a_reconnect_it_fetches_before_it_reports() {
 fn a_report_that_timed_out_may_have_been_applied() {
     let mut world = World::running(&[1]);
     world.failing_peers.insert(connection_id(1), Reason::AuthenticationFailed);
-    world.lose_sas(1, DaemonEvent::Changed);
+    world.lose_sas(1, Notice::SasChanged);
     while world.status(1) != Some(Status::Down) {
         world.step(0);
     }
     world.time_out(world.position(|lane| lane == Some(Lane::Report)).unwrap());
     world.chassis.get_mut(&router_id(1)).unwrap().insert(connection_id(1), tunnel(settings(1)));
-    world.tell(Event::Daemon(router_id(1), DaemonEvent::Changed));
+    world.notify(router_id(1), Notice::SasChanged);
     world.run(SECOND);
     assert_eq!(world.status(1), Some(Status::Active));
 }
@@ -394,4 +393,13 @@ fn broken_routers_delay_no_other_and_new_input_overtakes_their_timers() {
     world.edit_settings(1, |settings| settings.mtu = 1400);
     world.run(NO_TIME);
     assert_eq!(world.up(), [1, 100]);
+}
+
+#[test]
+fn each_link_that_is_down_is_named_whatever_its_cause_says() {
+    let mut world = World::running(&[1]);
+    world.tell(Event::Rpc(RpcEvent::Unattended("no server".into())));
+    assert_eq!(world.agent.why_not_ready().unwrap(), "waiting for Neutron: no server");
+    world.tell(Event::Rpc(RpcEvent::Disconnected("waiting for a lock".into())));
+    assert_eq!(world.agent.why_not_ready().unwrap(), "waiting for RabbitMQ: waiting for a lock");
 }

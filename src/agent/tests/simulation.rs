@@ -64,11 +64,9 @@ fn edit(world: &mut World, random: &mut Rng, has_bystander: bool) {
         Settings { psk: Psk::new(&format!("secret {}", random.u8(..3))).unwrap(), ..settings(n) },
     );
     match random.u8(..if n == BYSTANDER { 3 } else { 6 }) {
-        0 => world.edit(n, |router| drop(router.connections.insert(id, new))),
-        1 => {
-            world.edit(n, |router| drop(router.connections.insert(id, Connection { admin_up: false, ..new })))
-        }
-        2 => world.edit(n, |router| drop(router.connections.remove(&id))),
+        0 => world.put_connection(n, id, new),
+        1 => world.put_connection(n, id, Connection { admin_up: false, ..new }),
+        2 => world.edit(n, |router| router.connections.retain(|other, _| *other != id)),
         3 => world.edit(n, |router| router.connections.clear()),
         4 => world.move_away(n),
         _ => world.move_here(n),
@@ -77,21 +75,22 @@ fn edit(world: &mut World, random: &mut Rng, has_bystander: bool) {
 
 fn disturb(world: &mut World, random: &mut Rng) {
     let n = random.u8(2..=3);
-    match random.u8(..10) {
+    match random.u8(..11) {
         0 => world.restart_agent(),
         1 => {
             // A broker that goes down may lose what it held.
             world.casts.retain(|_| !world.broker_is_up || random.bool());
             world.set_broker(!world.broker_is_up);
         }
-        // The one case that the agent cannot tell from a true `[]` is left out: see docs/architecture.md.
+        // The one case that the agent cannot tell from a true `[]` is left out: see the architecture page.
         2 if world.knows_us => world.set_southbound(!world.southbound_is_up),
         3 if world.southbound_is_up && could_restart_unnoticed(world) => world.knows_us = false,
-        4 => world.lose_sas(n, DaemonEvent::Lost),
-        5 => world.lose_sas(n, DaemonEvent::Changed),
+        4 => world.lose_sas(n, Notice::Lost),
+        5 => world.lose_sas(n, Notice::SasChanged),
         6 if !world.broken_routers.remove(&router_id(n)) => _ = world.broken_routers.insert(router_id(n)),
         7 => world.tell(Event::Drift(router_id(n))),
-        8 if random.bool() => world.tell(Event::Daemon(router_id(n), DaemonEvent::Settled)),
+        8 if random.bool() => world.notify(router_id(n), Notice::Idle),
+        9 => world.tell(Event::Reset(connection_id(n))),
         _ if world.pending.is_empty() => {}
         _ => world.time_out(random.usize(..world.pending.len())),
     }

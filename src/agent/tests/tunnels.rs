@@ -11,7 +11,7 @@ use crate::{
     model::{examples::*, *},
 };
 
-fn first(router: &mut Router) -> &mut Connection {
+pub fn first(router: &mut Router) -> &mut Connection {
     router.connections.values_mut().next().unwrap()
 }
 
@@ -40,7 +40,7 @@ fn a_new_name_renegotiates_nothing_and_reports_nothing() {
 #[test]
 fn no_connection_stays_pending() {
     type Setup = fn(&mut World);
-    let table: [(Setup, Reason); 5] = [
+    let table: [(Setup, Reason); 6] = [
         (|w| w.edit(1, |router| first(router).admin_up = false), Reason::Disabled),
         (
             |w| w.edit(1, |router| router.services.values_mut().for_each(|s| s.admin_up = false)),
@@ -51,6 +51,7 @@ fn no_connection_stays_pending() {
             Reason::InvalidConfiguration,
         ),
         (|w| w.edit_settings(1, |s| s.initiator = Initiator::ResponseOnly), Reason::WaitingForPeer),
+        (|w| w.edit_settings(1, |s| s.peer = "0.0.0.0".parse().unwrap()), Reason::WaitingForPeer),
         (|w| w.edit_settings(1, |s| s.peer = "vpn.example.org".parse().unwrap()), Reason::UnresolvedPeer),
     ];
     for (setup, reason) in table {
@@ -75,7 +76,7 @@ fn attempts_back_off_to_thirty_seconds_and_never_stop() {
 
 #[test]
 fn a_tunnel_that_comes_straight_back_does_not_flap_its_status() {
-    for event in [DaemonEvent::Changed, DaemonEvent::Lost] {
+    for event in [Notice::SasChanged, Notice::Lost] {
         let mut world = World::running(&[1]);
         world.lose_sas(1, event);
         world.run(60 * SECOND);
@@ -93,21 +94,9 @@ fn a_peers_name_is_looked_up_again_only_while_the_tunnel_is_down() {
     world.dns = Ok(vec![[198, 18, 0, 8].into()]);
     world.run(600 * SECOND);
     assert_eq!((world.up(), address(&world)), (vec![1], "198.18.0.7".into()));
-    world.lose_sas(1, DaemonEvent::Changed);
+    world.lose_sas(1, Notice::SasChanged);
     world.run(60 * SECOND);
     assert_eq!((world.up(), address(&world)), (vec![1], "198.18.0.8".into()));
-}
-
-#[test]
-fn a_reset_renegotiates_one_connection() {
-    let mut world = World::running(&[1]);
-    world.edit(1, |router| drop(router.connections.insert(connection_id(2), connection(1, settings(2)))));
-    world.run(SECOND);
-    world.attempts.clear();
-    world.tell(Event::Reset(connection_id(2)));
-    world.run(SECOND);
-    assert_eq!(Vec::from_iter(world.attempts.iter().map(|(id, _)| *id)), [connection_id(2)]);
-    assert_eq!(world.up(), [1, 2]);
 }
 
 #[test]
@@ -117,7 +106,7 @@ fn an_unbound_port_stops_nothing_but_explains_a_failure() {
     world.run(600 * SECOND);
     assert_eq!(world.up(), [1]);
     world.failing_peers.insert(connection_id(1), Reason::NoResponse);
-    world.lose_sas(1, DaemonEvent::Changed);
+    world.lose_sas(1, Notice::SasChanged);
     world.run(600 * SECOND);
     assert_eq!(world.reason(1), Some(Reason::PortNotBound));
     world.failing_peers.clear();
@@ -173,19 +162,89 @@ fn a_report_gives_way_to_calls_for_ports_but_not_for_long() {
 }
 
 #[test]
-fn the_poll_skips_a_settled_daemon_until_it_stirs() {
+fn the_poll_skips_an_idle_daemon_until_it_is_busy() {
     let mut world = World::running(&[1]);
     let mut is_polled_after = |event| {
-        world.tell(Event::Daemon(router_id(1), event));
+        world.notify(router_id(1), event);
         world.run(Duration::ZERO);
         world.attempts.clear();
         world.chassis.get_mut(&router_id(1)).unwrap().clear();
         world.run(62 * SECOND);
         !world.attempts.is_empty()
     };
-    assert!(!is_polled_after(DaemonEvent::Settled));
-    for event in [DaemonEvent::Stirred, DaemonEvent::Changed, DaemonEvent::Lost] {
-        is_polled_after(DaemonEvent::Settled);
+    assert!(!is_polled_after(Notice::Idle));
+    for event in [Notice::Busy, Notice::SasChanged, Notice::Lost] {
+        is_polled_after(Notice::Idle);
         assert!(is_polled_after(event.clone()), "{event:?}");
     }
+}
+
+#[test]
+fn a_poll_interval_of_zero_turns_the_poll_off_and_leaves_the_notices() {
+    let mut world = World::running_with(&[1], |options| options.poll_interval = Duration::ZERO);
+    world.run(400 * SECOND);
+    assert_eq!(world.passes, 0);
+    world.lose_sas(1, Notice::SasChanged);
+    world.run(Duration::ZERO);
+    assert_eq!(world.up(), [1]);
+}
+
+#[test]
+fn a_removed_router_gives_up_its_place_in_the_queue_for_negotiations() {
+    let all = Vec::from_iter(1..=200);
+    let mut world = World::starting(&all);
+    world.failing_peers.extend(all.iter().map(|&n| (connection_id(n), Reason::NoResponse)));
+    world.run(TURN / 2);
+    let has_tried = |n: &u8| world.attempts.iter().any(|(id, _)| *id == connection_id(*n));
+    let mut waiting: Vec<_> = all.iter().copied().filter(|n| !has_tried(n)).collect();
+    let last = waiting.pop().unwrap();
+    assert!(waiting.len() > WINDOW);
+    for n in waiting {
+        world.move_away(n);
+    }
+    world.run(TURN / 2);
+    assert_eq!(world.attempts[WINDOW..], [(connection_id(last), world.now)]);
+}
+
+#[test]
+fn a_failures_detail_has_the_daemons_words_until_the_tunnel_is_up() {
+    let mut world = World::starting(&[1]);
+    world.failing_peers.insert(connection_id(1), Reason::NoIkeProposal);
+    world.run(Duration::ZERO);
+    assert_eq!(world.shown(1).detail.unwrap(), "the log shows no-ike-proposal");
+
+    let long = "é".repeat(999);
+    for (reason, words, detail) in [
+        (Reason::NoIkeProposal, "", Some("the log shows no-ike-proposal")),
+        (Reason::NoResponse, "giving up", Some("the log shows no-ike-proposal")),
+        (Reason::AuthenticationFailed, "", None),
+        (Reason::AuthenticationFailed, &long, Some(&long[..480])),
+    ] {
+        world.notify(router_id(1), Notice::Failed(connection_id(1), Failure { reason, words: words.into() }));
+        assert_eq!(world.shown(1).detail.as_deref(), detail, "{reason} with {words:?}");
+    }
+    world.failing_peers.clear();
+    world.run(SECOND);
+    assert_eq!((world.reason(1), world.shown(1).detail), (None, None));
+}
+
+#[test]
+fn the_released_daemon_events_still_reach_the_core() {
+    let mut world = World::running(&[1]);
+    world.failing_peers.insert(connection_id(1), Reason::NoResponse);
+    world.chassis.get_mut(&router_id(1)).unwrap().clear();
+    for event in [DaemonEvent::Changed, DaemonEvent::Failed(connection_id(1), Reason::SelectorsRefused)] {
+        world.tell(Event::Daemon(router_id(1), event));
+        world.run(Duration::ZERO);
+    }
+    assert_eq!((world.reason(1), world.shown(1).detail), (Some(Reason::SelectorsRefused), None));
+}
+
+#[test]
+fn a_name_that_resolves_to_any_address_opens_the_connection_to_nobody() {
+    let mut world = World::running(&[]);
+    world.dns = Ok(vec![[0, 0, 0, 0].into()]);
+    world.edit_settings(1, |settings| settings.peer = "vpn.example.org".parse().unwrap());
+    world.run(SECOND);
+    assert_eq!((world.agent.tunnel(connection_id(1)), world.reason(1)), (None, Some(Reason::UnresolvedPeer)));
 }

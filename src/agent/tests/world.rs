@@ -9,7 +9,7 @@ use std::{
 use uuid::Uuid;
 
 use crate::{
-    agent::{Agent, Effect, Event, Options, Trace},
+    agent::{Agent, Effect, Event, Options, ResetOutcome, Trace},
     model::{examples::*, *},
 };
 
@@ -20,6 +20,17 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub enum Pending {
     Asked(Effect),
     Done(Event),
+    Noticed(RouterId, Notice),
+}
+
+impl Pending {
+    fn lane(&self) -> Option<Lane> {
+        match self {
+            Self::Asked(effect) => lane_of_effect(effect),
+            Self::Done(event) => lane_of_event(event),
+            Self::Noticed(..) => None,
+        }
+    }
 }
 
 pub struct World {
@@ -43,11 +54,18 @@ pub struct World {
     pub broken_routers: BTreeSet<RouterId>,
     pub failing_peers: BTreeMap<ConnectionId, Reason>,
     pub dns: Result<Vec<IpAddr>, String>,
+    /// The server gives these details for a router's ports in place of the example's.
+    pub changed_transits: BTreeMap<RouterId, Transit>,
+    /// The last full pass over each router was given these details.
+    pub applied_transits: BTreeMap<RouterId, Transit>,
+    /// The next agent to start gets these options.
+    pub options: Options,
 
     pub fetches: usize,
     pub reports: usize,
+    pub passes: usize,
     pub attempts: Vec<(ConnectionId, Instant)>,
-    /// Removed since the last answered fetch began, and whether a later one has begun.
+    /// These routers were removed after the last answered fetch began. Each says whether a later one has begun.
     removed: BTreeMap<RouterId, bool>,
 }
 
@@ -55,17 +73,13 @@ pub fn number(id: RouterId) -> u8 {
     id.0.as_u128() as u8
 }
 
-fn new_agent(now: Instant) -> Agent {
-    let options = Options { host: "gw".into(), resync_interval: None, poll_interval: 60 * SECOND };
-    Agent::new(options, now)
-}
-
 impl World {
     /// The agent has started, and nothing has answered it yet.
     pub fn starting(routers: &[u8]) -> Self {
         let now = Instant::now();
+        let options = Options { host: "gw".into(), resync_interval: None, poll_interval: 60 * SECOND };
         let mut world = Self {
-            agent: new_agent(now),
+            agent: Agent::new(options.clone(), now),
             now,
             pending: Vec::new(),
             casts: VecDeque::new(),
@@ -80,8 +94,12 @@ impl World {
             broken_routers: BTreeSet::new(),
             failing_peers: BTreeMap::new(),
             dns: Err("no such name".into()),
+            changed_transits: BTreeMap::new(),
+            applied_transits: BTreeMap::new(),
+            options,
             fetches: 0,
             reports: 0,
+            passes: 0,
             attempts: Vec::new(),
             removed: BTreeMap::new(),
         };
@@ -91,15 +109,26 @@ impl World {
 
     /// Every tunnel is up and reported, and the counters are zero.
     pub fn running(routers: &[u8]) -> Self {
+        Self::running_with(routers, |_| {})
+    }
+
+    pub fn running_with(routers: &[u8], configure: impl FnOnce(&mut Options)) -> Self {
         let mut world = Self::starting(routers);
+        configure(&mut world.options);
+        world.restart_agent();
         world.run(100 * SECOND);
         assert_eq!(world.up(), routers);
-        (world.fetches, world.reports, world.attempts) = (0, 0, Vec::new());
+        world.fetches = 0;
+        world.reports = 0;
+        world.passes = 0;
+        world.attempts.clear();
         world
     }
 
     pub fn restart_agent(&mut self) {
-        (self.agent, self.pending, self.removed) = (new_agent(self.now), Vec::new(), BTreeMap::new());
+        self.agent = Agent::new(self.options.clone(), self.now);
+        self.pending.clear();
+        self.removed.clear();
         let trace = |sas: &BTreeMap<_, _>| if sas.is_empty() { Trace::Idle } else { Trace::Running };
         self.tell(Event::Found(self.chassis.iter().map(|(&id, sas)| (id, trace(sas))).collect()));
         for id in Vec::from_iter(self.chassis.keys().copied()) {
@@ -151,7 +180,14 @@ impl World {
     pub fn edit_settings(&mut self, n: u8, change: impl FnOnce(&mut Settings)) {
         let mut changed = settings(n);
         change(&mut changed);
-        self.edit(n, |router| drop(router.connections.insert(connection_id(n), connection(n, changed))));
+        self.put_connection(n, connection_id(n), connection(n, changed));
+    }
+
+    /// Adds a connection to router `n`, or replaces it.
+    pub fn put_connection(&mut self, n: u8, id: ConnectionId, connection: Connection) {
+        self.edit(n, |router| {
+            router.connections.insert(id, connection);
+        });
     }
 
     pub fn move_away(&mut self, n: u8) {
@@ -179,6 +215,17 @@ impl World {
         }
         self.agent.handle(event, self.now);
         self.advance();
+    }
+
+    pub fn notify(&mut self, router: RouterId, notice: Notice) {
+        self.agent.handle_notice(router, notice, self.now);
+        self.advance();
+    }
+
+    pub fn reset(&mut self, n: u8) -> Option<ResetOutcome> {
+        let outcome = self.agent.reset(connection_id(n), self.now);
+        self.advance();
+        outcome
     }
 
     fn advance(&mut self) {
@@ -210,12 +257,7 @@ impl World {
     }
 
     pub fn position(&self, wanted: impl Fn(Option<Lane>) -> bool) -> Option<usize> {
-        self.pending.iter().position(|pending| {
-            wanted(match pending {
-                Pending::Asked(effect) => lane_of_effect(effect),
-                Pending::Done(event) => lane_of_event(event),
-            })
-        })
+        self.pending.iter().position(|pending| wanted(pending.lane()))
     }
 
     /// Performs an effect, or delivers the outcome of one.
@@ -223,9 +265,10 @@ impl World {
         match self.pending.remove(index) {
             Pending::Asked(effect) => {
                 let outcome = self.perform(effect);
-                self.pending.extend(outcome.into_iter().map(Pending::Done));
+                self.pending.extend(outcome);
             }
             Pending::Done(event) => self.tell(event),
+            Pending::Noticed(router, notice) => self.notify(router, notice),
         }
     }
 
@@ -235,11 +278,7 @@ impl World {
 
     /// A call that times out may have been carried out or not.
     pub fn time_out(&mut self, index: usize) {
-        let lane = match &self.pending[index] {
-            Pending::Asked(effect) => lane_of_effect(effect),
-            Pending::Done(event) => lane_of_event(event),
-        };
-        if let Some(failure) = lane.and_then(failure_in) {
+        if let Some(failure) = self.pending[index].lane().and_then(failure_in) {
             self.pending[index] = Pending::Done(failure);
         }
     }
@@ -267,14 +306,15 @@ impl World {
         panic!("the core never rests");
     }
 
-    fn perform(&mut self, effect: Effect) -> Vec<Event> {
+    fn perform(&mut self, effect: Effect) -> Vec<Pending> {
         if let Some(failure) = lane_of_effect(&effect).and_then(failure_in).filter(|_| !self.broker_is_up) {
-            return vec![failure];
+            return vec![Pending::Done(failure)];
         }
-        vec![match effect {
+        let event = match effect {
             Effect::Announce if !self.southbound_is_up => return Vec::new(),
             Effect::Announce => {
-                (self.knows_us, self.last_announcement) = (true, Some(self.now));
+                self.knows_us = true;
+                self.last_announcement = Some(self.now);
                 Event::Southbound(SouthboundEvent::Announced)
             }
             Effect::Fetch if !self.knows_us || self.hostname != "gw" => {
@@ -284,7 +324,10 @@ impl World {
                 let (routers, statuses) = (self.scheduled.clone(), self.statuses.clone());
                 Event::Fetched(Ok(Listing { routers, statuses, partial: false }))
             }
-            Effect::FetchTransit(id) => Event::TransitFetched(id, Ok(Box::new(transit(number(id))))),
+            Effect::FetchTransit(id) => {
+                let details = self.changed_transits.get(&id).cloned().unwrap_or_else(|| transit(number(id)));
+                Event::TransitFetched(id, Ok(Box::new(details)))
+            }
             Effect::Report(services) => {
                 for service in services {
                     self.statuses.insert(service.id.0, service.status);
@@ -300,20 +343,27 @@ impl World {
                 self.chassis.remove(&id);
                 Event::Passed(id, Outcome::default())
             }
-        }]
+        };
+        vec![Pending::Done(event)]
     }
 
-    fn converge(&mut self, job: Job) -> Vec<Event> {
+    fn converge(&mut self, job: Job) -> Vec<Pending> {
+        self.passes += 1;
+        let passed = |tunnels, failure| Pending::Done(Event::Passed(job.id, Outcome { tunnels, failure }));
         if self.broken_routers.contains(&job.id) {
-            return vec![Event::Passed(job.id, Outcome { tunnels: None, failure: Some("broken".into()) })];
+            return vec![passed(None, Some("broken".into()))];
+        }
+        if let Some(transit) = job.transit.as_deref().filter(|_| job.depth == Depth::Full) {
+            self.applied_transits.insert(job.id, transit.clone());
         }
         let mut events = Vec::new();
         if !self.chassis.contains_key(&job.id) {
             let Some(transit) = job.transit.as_ref().filter(|_| job.depth == Depth::Full) else {
                 let failure = job.transit.map(|_| "the namespace is gone".into());
-                return vec![Event::Passed(job.id, Outcome { tunnels: None, failure })];
+                return vec![passed(None, failure)];
             };
-            let bind = |id| Event::Switch(SwitchEvent::Port { id, plugged: true, bound: true });
+            let bind =
+                |id| Pending::Done(Event::Switch(SwitchEvent::Port { id, plugged: true, bound: true }));
             events.extend([transit.external.id, transit.internal.id].map(bind));
         }
         let sas = self.chassis.entry(job.id).or_default();
@@ -324,17 +374,19 @@ impl World {
         let seen =
             |id| if sas.contains_key(id) { Observed::Up(Established::default()) } else { Observed::Down };
         let tunnels = Some(job.wanted.keys().map(|id| (*id, seen(id))).collect());
-        events.push(Event::Passed(job.id, Outcome { tunnels, failure: None }));
+        events.push(passed(tunnels, None));
         for (id, _) in job.orders.iter().filter(|(_, order)| *order != Order::Close) {
             let Some(Wanted::Run(tunnel)) = job.wanted.get(id) else { panic!("an order without settings") };
             self.attempts.push((*id, self.now));
-            events.push(Event::Daemon(
+            events.push(Pending::Noticed(
                 job.id,
                 match self.failing_peers.get(id) {
-                    Some(&reason) => DaemonEvent::Failed(*id, reason),
+                    Some(&reason) => {
+                        Notice::Failed(*id, Failure { reason, words: format!("the log shows {reason}") })
+                    }
                     None => {
                         sas.insert(*id, tunnel.clone());
-                        DaemonEvent::Changed
+                        Notice::SasChanged
                     }
                 },
             ));
@@ -343,10 +395,10 @@ impl World {
     }
 
     /// The peer or the daemon ends all of a router's SAs.
-    pub fn lose_sas(&mut self, n: u8, event: DaemonEvent) {
+    pub fn lose_sas(&mut self, n: u8, notice: Notice) {
         if let Some(sas) = self.chassis.get_mut(&router_id(n)) {
             sas.clear();
-            self.tell(Event::Daemon(router_id(n), event));
+            self.notify(router_id(n), notice);
         }
     }
 
@@ -364,12 +416,16 @@ impl World {
     }
 
     pub fn reason(&self, n: u8) -> Option<Reason> {
+        self.shown(n).reason
+    }
+
+    pub fn shown(&self, n: u8) -> snapshot::ConnectionState {
         let mut all = self.snapshot().routers.into_iter().flat_map(|router| router.connections);
-        all.find(|connection| connection.id == connection_id(n)).unwrap().reason
+        all.find(|connection| connection.id == connection_id(n)).unwrap()
     }
 }
 
-/// At most one effect is open in each.
+/// Each lane has at most one open effect.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
     Fetch,
