@@ -31,7 +31,10 @@ use writer::Writer;
 const SILENCED: [&str; 5] = ["lapin", "amq_protocol", "tcp_stream", "rustls", "tokio_rustls"];
 
 /// Changes the log's settings. Keep it until the process ends: dropping it flushes the log.
-pub struct Handle {
+pub struct Handle(Arc<Control>);
+
+/// The part of a `Handle` that another thread can keep.
+pub(crate) struct Control {
     writer: Arc<Writer>,
     filter: reload::Handle<Targets, Registry>,
     mentioned: Mutex<Option<PathBuf>>,
@@ -45,9 +48,9 @@ pub fn init(settings: &Settings) -> Result<Handle, Error> {
     tracing::subscriber::set_global_default(subscriber)
         .map_err(|cause| Error::Start(io::Error::other(cause)))?;
     flush_on_panic(Arc::clone(&writer));
-    let handle = Handle { writer, filter, mentioned: Mutex::default() };
-    handle.mention_python_config(settings);
-    Ok(handle)
+    let control = Control { writer, filter, mentioned: Mutex::default() };
+    control.mention_python_config(settings);
+    Ok(Handle(Arc::new(control)))
 }
 
 /// A panic aborts the process without dropping the handle, and the last events may explain it.
@@ -64,16 +67,26 @@ impl Handle {
     ///
     /// It blocks while the file is opened.
     pub fn reload(&self, settings: &Settings) -> Result<(), Error> {
+        self.0.reload(settings)
+    }
+
+    /// Waits a few seconds at most for queued events to be written. Call it before `process::exit`.
+    pub fn flush(&self) {
+        self.0.writer.flush(Duration::from_secs(5));
+    }
+
+    pub(crate) fn control(&self) -> Arc<Control> {
+        Arc::clone(&self.0)
+    }
+}
+
+impl Control {
+    pub fn reload(&self, settings: &Settings) -> Result<(), Error> {
         let sinks = Sinks::open(settings)?;
         self.filter.reload(levels(settings)).map_err(|cause| Error::Start(io::Error::other(cause)))?;
         self.writer.switch(sinks, settings.rate_limit);
         self.mention_python_config(settings);
         Ok(())
-    }
-
-    /// Waits a few seconds at most for queued events to be written. Call it before `process::exit`.
-    pub fn flush(&self) {
-        self.writer.flush(Duration::from_secs(5));
     }
 
     fn mention_python_config(&self, settings: &Settings) {

@@ -3,8 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::{
+    runtime::Handle,
     sync::Notify,
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::{Instant, timeout},
 };
 use tracing::Instrument;
@@ -18,22 +19,33 @@ use crate::{
 };
 
 const DNS_DEADLINE: Duration = Duration::from_secs(15);
+/// A pass that takes longer than this is logged, because no deadline can end a blocked system call.
+const SLOW_PASS: Duration = Duration::from_secs(60);
 
 pub struct Performer {
     neutron: Neutron,
     routers: Arc<Routers>,
+    pass_runtime: Handle,
     metrics: Metrics,
     announce: Arc<Notify>,
-    /// Never cancelled: they run to their end, also at shutdown.
-    pub passes: JoinSet<Event>,
+    /// Each of these tasks waits for a pass on the pass thread. Passes run to their end, also at shutdown.
+    pub passes: JoinSet<Result<Event, JoinError>>,
+    /// These tasks call Neutron, look names up and search the host.
     pub calls: JoinSet<Event>,
 }
 
 impl Performer {
-    pub fn new(neutron: Neutron, routers: Routers, metrics: Metrics, announce: Arc<Notify>) -> Self {
+    pub fn new(
+        neutron: Neutron,
+        routers: Routers,
+        pass_runtime: Handle,
+        metrics: Metrics,
+        announce: Arc<Notify>,
+    ) -> Self {
         Self {
             neutron,
             routers: Arc::new(routers),
+            pass_runtime,
             metrics,
             announce,
             passes: JoinSet::new(),
@@ -41,8 +53,13 @@ impl Performer {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.passes.is_empty() && self.calls.is_empty()
+    }
+
     pub fn perform(&mut self, effect: Effect) {
-        let (neutron, routers) = (self.neutron.clone(), self.routers.clone());
+        let neutron = self.neutron.clone();
+        let routers = self.routers.clone();
         match effect {
             Effect::Announce => self.announce.notify_one(),
             Effect::Fetch => self.call("services", async move { neutron.services().await }, Event::Fetched),
@@ -83,7 +100,8 @@ impl Performer {
         call: impl Future<Output = Result<T, rpc::Error>> + Send + 'static,
         event: impl FnOnce(Result<T, String>) -> Event + Send + 'static,
     ) {
-        let (metrics, began) = (self.metrics.clone(), Instant::now());
+        let metrics = self.metrics.clone();
+        let began = Instant::now();
         self.calls.spawn(async move {
             let result = call.await.map_err(|error| error.to_string());
             tracing::debug!(call = name, took = ?began.elapsed(), error = result.as_ref().err(), "called Neutron");
@@ -98,18 +116,29 @@ impl Performer {
         id: RouterId,
         pass: impl Future<Output = Outcome> + Send + 'static,
     ) {
-        let (metrics, began) = (self.metrics.clone(), Instant::now());
-        let timed = async move {
-            let outcome = pass.await;
+        let metrics = self.metrics.clone();
+        let began = Instant::now();
+        let span = tracing::info_span!("pass", router = %id);
+        let mut running = self.pass_runtime.spawn(pass.instrument(span.clone()));
+        let waiting = async move {
+            let outcome = match timeout(SLOW_PASS, &mut running).await {
+                Ok(outcome) => outcome?,
+                Err(_) => {
+                    tracing::warn!(
+                        "a pass has run for {SLOW_PASS:?}; a file system or a daemon may have hung"
+                    );
+                    running.await?
+                }
+            };
             tracing::debug!(kind, took = ?began.elapsed(), error = outcome.failure, "finished a pass");
             metrics.passed(kind, began.elapsed(), outcome.failure.is_some());
-            Event::Passed(id, outcome)
+            Ok(Event::Passed(id, outcome))
         };
-        self.passes.spawn(timed.instrument(tracing::info_span!("pass", router = %id)));
+        self.passes.spawn(waiting.instrument(span));
     }
 }
 
-/// In the host's namespace: the router's has no name server.
+/// Names are looked up in the host's namespace, because a router's has no name server.
 async fn resolve(name: &HostName) -> Result<Vec<IpAddr>, String> {
     match timeout(DNS_DEADLINE, tokio::net::lookup_host((name.as_str(), 0))).await {
         Ok(found) => {

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-/// Otherwise each short-lived thread of a pass may leave an arena behind, up to eight for each core.
+/// Has all threads share one arena. Otherwise each short-lived thread of a pass may leave one behind,
+/// up to eight for each core.
 pub fn use_one_arena() {
     // SAFETY: mallopt takes no pointer, and locks the allocator itself.
     #[cfg(target_env = "gnu")]

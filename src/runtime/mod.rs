@@ -1,11 +1,22 @@
-//! The daemon: starts the tasks, feeds their events to the core, and performs its effects.
+//! The running agent: starts the tasks, feeds their events to the core, and performs its effects.
+//!
+//! The main thread answers the heartbeat, so once that has started it touches no file. `pass_thread` and
+//! `reload` take that work.
 
 mod daemon;
 mod effects;
 pub mod host;
+mod inputs;
 mod memory;
+mod pass_thread;
 mod questions;
+mod reload;
+mod startup;
+mod watchdog;
 
 pub(crate) use daemon::serve;
 
 pub use crate::compat::agent::run;
+
+/// The main loop and its helpers log under this name, which operators may have in `default_log_levels`.
+const LOGGER: &str = "neutron_ovn_vpn_agent::runtime::daemon";

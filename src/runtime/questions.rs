@@ -1,67 +1,105 @@
 //! Answers the control socket and the metrics listener from the core's state.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::{
-    agent::{Agent, Event},
+    agent::{Agent, Event, ResetOutcome},
     model::ConnectionId,
     observe::{Answer, Asked, Logs, Question, peer_config},
 };
 
-/// How long a viewer waits for fresh counters before it gets the last ones.
-const REFRESH_DEADLINE: Duration = Duration::from_secs(1);
+/// A request for the status waits this long for fresh counters, and then gets the last ones.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct Desk {
-    pub logs: Logs,
-    viewers: Vec<(Asked, Instant)>,
+pub struct Responder {
+    ike_logs: Arc<Mutex<Logs>>,
+    /// These requests for the status wait for fresh counters. The oldest is first.
+    waiting: Vec<StatusRequest>,
 }
 
-impl Desk {
-    pub fn receive(&mut self, asked: Asked, agent: &mut Agent, now: Instant) {
-        let unknown = |id: ConnectionId| Answer::Refused(format!("connection {id} is not on this chassis"));
-        let answer = match asked.question {
+struct StatusRequest {
+    reply: oneshot::Sender<Answer>,
+    deadline: Instant,
+}
+
+impl Responder {
+    pub fn new(ike_logs: Arc<Mutex<Logs>>) -> Self {
+        Self { ike_logs, waiting: Vec::new() }
+    }
+
+    pub fn receive(&mut self, Asked { question, reply }: Asked, agent: &mut Agent, now: Instant) {
+        let answer = match question {
             Question::Status => {
                 agent.handle(Event::Refresh, now);
-                return self.viewers.push((asked, now + REFRESH_DEADLINE));
+                self.waiting.push(StatusRequest { reply, deadline: now + REFRESH_TIMEOUT });
+                return;
             }
             Question::Health => Answer::Health { problem: agent.why_not_ready() },
-            Question::Logs(id) | Question::Reset(id) | Question::PeerConfig { id, .. }
-                if !agent.has_connection(id) =>
-            {
-                unknown(id)
-            }
-            Question::Logs(id) => Answer::Text(self.logs.show(id)),
-            Question::Reset(id) => {
-                tracing::info!(connection = %id, "resetting the connection at the operator's request");
-                agent.handle(Event::Reset(id), now);
-                Answer::Text(format!("Connection {id} is being negotiated anew.\n"))
-            }
+            Question::Logs(id) | Question::PeerConfig { id, .. } if !agent.has_connection(id) => unknown(id),
+            Question::Logs(id) => Answer::Text(self.ike_logs.lock().show(id)),
+            Question::Reset(id) => reset(id, agent, now),
             Question::PeerConfig { id, swanctl_only } => match agent.tunnel(id) {
                 Some(tunnel) => Answer::Text(peer_config(id, &tunnel, swanctl_only)),
                 None => Answer::Refused(format!("connection {id} has no usable settings; `status` says why")),
             },
         };
-        let _ = asked.reply.send(answer);
+        let _nobody_waits = reply.send(answer);
     }
 
-    /// Call it after `Agent::advance`.
-    pub fn serve_viewers(&mut self, agent: &Agent, now: Instant) {
-        if self.deadline().is_some_and(|deadline| deadline <= now || !agent.is_looking()) {
-            let time = Timestamp::now();
-            let clock = |instant: Instant| {
-                let then = time - now.saturating_duration_since(instant);
-                Timestamp::from_millisecond(then.as_millisecond()).unwrap_or(then)
-            };
-            for (asked, _) in self.viewers.drain(..) {
-                let _ = asked.reply.send(Answer::Status(Box::new(agent.snapshot(&clock))));
-            }
+    /// Answers the requests for the status that need wait no longer. Call it after `Agent::advance`.
+    pub fn send_snapshots(&mut self, agent: &Agent, now: Instant) {
+        let Some(deadline) = self.deadline() else { return };
+        if now < deadline && agent.is_looking() {
+            return;
+        }
+        let time = Timestamp::now();
+        let clock = |instant: Instant| {
+            let then = time - now.saturating_duration_since(instant);
+            Timestamp::from_millisecond(then.as_millisecond()).unwrap_or(then)
+        };
+        for request in self.waiting.drain(..) {
+            let _nobody_waits = request.reply.send(Answer::Status(Box::new(agent.snapshot(&clock))));
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.viewers.first().map(|&(_, deadline)| deadline)
+        self.waiting.first().map(|request| request.deadline)
     }
+
+    pub fn forget_departed_connections(&self, agent: &Agent) {
+        let connections = agent.connections();
+        self.ike_logs.lock().retain(&connections);
+    }
+}
+
+fn unknown(id: ConnectionId) -> Answer {
+    Answer::Refused(format!("connection {id} is not on this chassis"))
+}
+
+fn reset(id: ConnectionId, agent: &mut Agent, now: Instant) -> Answer {
+    let Some(outcome) = agent.reset(id, now) else { return unknown(id) };
+    if outcome.is_accepted() {
+        tracing::info!(connection = %id, "resetting the connection at the operator's request");
+    }
+    let what_happens = match outcome {
+        ResetOutcome::Renegotiates => "is being negotiated anew",
+        ResetOutcome::WaitsForPeer => {
+            "is being closed. This side only responds, so the peer must begin again"
+        }
+        ResetOutcome::UsesLastValidSettings => {
+            "is being negotiated anew with its last valid settings; `status` says what is wrong with the present ones"
+        }
+        ResetOutcome::WaitsForDaemon => "will be negotiated anew once its router's IPsec daemon answers",
+        ResetOutcome::Disabled => "is disabled, so there is nothing to reset",
+        ResetOutcome::Invalid => "is left as it is, because it has no usable settings; `status` says why",
+        ResetOutcome::Unresolved => "is left as it is, because its peer's name has no address",
+    };
+    Answer::Text(format!("Connection {id} {what_happens}.\n"))
 }

@@ -1,0 +1,123 @@
+//! Starts the long-lived tasks, and connects them to the main loop.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::mpsc::{self, UnboundedSender},
+    task::JoinSet,
+    time::sleep,
+};
+
+use super::{
+    LOGGER,
+    effects::Performer,
+    inputs::{self, Input, Inputs, Source, from_channel},
+    questions::Responder,
+};
+use crate::{
+    agent::Event,
+    config::{Additions, Config},
+    heartbeat,
+    model::{Notice, Notify, RouterId},
+    observe::{self, Logs, Metrics},
+    ovsdb::Switch,
+    restore::Store,
+    router::Routers,
+    rpc,
+};
+
+/// Neutron gets this long to answer before routers are restored from disk.
+const RESTORE_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Started {
+    pub tasks: JoinSet<&'static str>,
+    pub inputs: Inputs,
+    pub performer: Performer,
+    pub responder: Responder,
+}
+
+/// It reads files, which holds nothing up because the tasks begin to run only afterwards.
+pub async fn start(config: &Config, additions: &Additions, pass_runtime: &Handle) -> Result<Started> {
+    let (chassis_sender, chassis_events) = mpsc::unbounded_channel();
+    let (notice_sender, notices) = mpsc::unbounded_channel();
+    let (switch_sender, switch_events) = mpsc::unbounded_channel();
+    let (southbound_sender, southbound_events) = mpsc::unbounded_channel();
+    let (rpc_sender, rpc_events) = mpsc::unbounded_channel();
+    let (question_sender, questions) = mpsc::unbounded_channel();
+
+    let (switch, switch_task) = Switch::start(config.switch.clone(), switch_sender);
+    let (neutron, rpc_task) = rpc::start(config.rpc.clone(), rpc_sender);
+    let ike_logs = Arc::default();
+    let notify = route_notices(notice_sender, Arc::clone(&ike_logs), config.ipsec.detailed_logging);
+    let routers = {
+        // The tasks and sockets that the driver makes must belong to the pass thread.
+        let _context = pass_runtime.enter();
+        Routers::with_notices(config, additions, switch.clone(), chassis_sender.clone(), notify)?
+    };
+    // The core must know of leftovers before it judges any answer from Neutron.
+    chassis_sender.send(Event::Found(routers.find()?)).ok();
+    let restored = restored_routers(config)?;
+
+    let mut tasks = JoinSet::new();
+    let control_socket = observe::listen(&config.ipsec.config_base_dir, question_sender.clone())?;
+    tasks.spawn(control_socket.map(|()| "control socket"));
+    let metrics = Metrics::default();
+    if let Some(address) = config.metrics_listen {
+        let exporter = observe::serve_metrics(address, metrics.clone(), question_sender).await?;
+        tasks.spawn(exporter.map(|()| "metrics"));
+    }
+    tasks.spawn(switch_task.map(|()| "Open vSwitch"));
+    let announce = Arc::default();
+    let heartbeat =
+        heartbeat::run(config.southbound.clone(), switch.chassis(), Arc::clone(&announce), southbound_sender);
+    tasks.spawn(heartbeat.map(|()| "heartbeat"));
+    tasks.spawn(rpc_task.map(|()| "RPC"));
+
+    let inputs = inputs::merge_with_signals([
+        from_channel(chassis_events, Input::Event),
+        from_channel(notices, |(router, notice)| Input::Notice(router, notice)),
+        from_channel(switch_events, |event| Input::Event(Event::Switch(event))),
+        from_channel(southbound_events, |event| Input::Event(Event::Southbound(event))),
+        from_channel(rpc_events, |event| Input::Event(Event::Rpc(event))),
+        from_channel(questions, Input::Asked),
+        restored,
+    ])?;
+    let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce);
+    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs) })
+}
+
+/// Most notices are lines of a daemon's log. The core has no use for those, so they are stored without waking
+/// the main thread.
+fn route_notices(
+    core: UnboundedSender<(RouterId, Notice)>,
+    ike_logs: Arc<Mutex<Logs>>,
+    detailed_logging: bool,
+) -> Notify {
+    Arc::new(move |router, notice| {
+        if let Notice::Logged(connection, line) = &notice {
+            if detailed_logging {
+                tracing::info!(target: LOGGER, parent: None, %router, %connection, "IKE: {line}");
+            }
+            ike_logs.lock().add(*connection, line);
+        } else {
+            let _nobody_listens = core.send((router, notice));
+        }
+    })
+}
+
+/// Reads the stored routers now, and gives them to the core after `RESTORE_AFTER`.
+fn restored_routers(config: &Config) -> Result<Source> {
+    let store = Store::new(&config.ipsec.config_base_dir);
+    if !config.restore_from_disk {
+        store.clear()?;
+        return Ok(stream::empty().boxed());
+    }
+    let stored = store.load(config.restore_max_age, jiff::Timestamp::now())?;
+    let events = stream::iter(stored)
+        .map(|(id, router, transit)| Input::Event(Event::Restored(id, router, transit.into())));
+    Ok(sleep(RESTORE_AFTER).map(|()| events).flatten_stream().boxed())
+}
