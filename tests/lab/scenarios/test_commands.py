@@ -73,3 +73,12 @@ def test_reset_does_not_promise_a_negotiation_that_only_the_peer_can_begin(agent
     said = agent.ask("reset", tunnel.connection.id)
     if "peer" not in (said.stdout + said.stderr).lower():
         soon(lambda: spis(tunnel) - before, f"it is as reset said: {said.stdout}")
+
+
+def test_reset_leaves_a_connection_for_any_peer_to_that_peer(agent, tenant, vm):
+    tunnel = Tunnel(tenant, peer_address="0.0.0.0")
+    soon(lambda: agent.reason(tunnel) == "waiting-for-peer", "the connection is loaded")
+    tunnel.initiate_from_site()
+    established(tunnel, vm)
+    assert "the peer must begin" in agent.ask("reset", tunnel.connection.id).stdout
+    soon(lambda: not tunnel.children() and agent.reason(tunnel) == "waiting-for-peer", "the SA has ended")

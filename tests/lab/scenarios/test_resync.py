@@ -38,3 +38,10 @@ def test_a_changed_external_mtu_is_picked_up_by_the_periodic_fetch(reconfigure, 
         soon(lambda: tenant.link("vg")["mtu"] == 1400, "the port follows its network", extra=15)
     finally:
         api("PUT", path, {"network": {"mtu": usual}})
+
+
+def test_without_the_poll_the_daemons_events_keep_the_status_true(reconfigure, tenant, vm):
+    reconfigure("[ipsec]\nipsec_status_check_interval = 0\n")
+    tunnel = established(Tunnel(tenant), vm)
+    tenant.site.forget(tunnel.name)
+    soon(lambda: tunnel.status() == "DOWN", "the lost SA is reported")
