@@ -20,3 +20,7 @@ pub mod rpc;
 pub mod runtime;
 pub mod storage;
 pub mod tls;
+
+#[cfg(test)]
+#[path = "../tests/contract/mod.rs"]
+mod contract;

@@ -1,0 +1,57 @@
+//! A daemon that dies or hangs is noticed and replaced, and the same connections run in the new one.
+
+use nix::sys::signal::Signal;
+
+use super::{Gateway, INITIATE, Peer, agree, establish, rival_of, settings};
+use crate::model::Observed;
+
+/// Each working connection has a later rival with another key. One rival's id is lower, and one's is higher.
+const RIVALS: [(u8, u8); 2] = [(2, 1), (3, 4)];
+
+pub async fn a_dead_or_hung_daemon_is_replaced(gateway: &mut Gateway, peer: &mut Peer) {
+    let working = RIVALS.map(|(working, _)| working);
+    for n in working {
+        agree(gateway, peer, n, settings(n)).await;
+    }
+    gateway.full_pass().await;
+    establish(gateway, peer, &working).await;
+    for (working, rival) in RIVALS {
+        gateway.want(rival, rival_of(working));
+    }
+    gateway.full_pass().await;
+    assert_rivals_are_refused(gateway, "at first").await;
+
+    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
+        assert_ne!(gateway.kernel_sas().await, "");
+        let old = gateway.signal_daemons(signal).await;
+        gateway.await_loss().await;
+        gateway.full_pass().await;
+
+        let new = gateway.daemons().await;
+        assert!(!new.is_empty() && new.is_disjoint(&old), "after {signal}, {old:?} became {new:?}");
+        assert_eq!(gateway.kernel_sas().await, "", "the old daemon's SAs are flushed");
+        assert_rivals_are_refused(gateway, &format!("after {signal}")).await;
+        reconnect(gateway, peer, &working).await;
+    }
+}
+
+async fn assert_rivals_are_refused(gateway: &mut Gateway, when: &str) {
+    for (working, rival) in RIVALS {
+        let observed = gateway.observe(rival).await;
+        assert!(
+            matches!(observed, Observed::Refused(_)),
+            "{when}, connection {rival} displaces the key of connection {working}: {observed:?}"
+        );
+    }
+}
+
+/// The peer may still hold the SAs of the old daemon, so their number says nothing here.
+async fn reconnect(gateway: &mut Gateway, peer: &mut Peer, connections: &[u8]) {
+    for &n in connections {
+        let old = peer.sas(n).await;
+        gateway.order(&[(n, INITIATE)]).await;
+        gateway.await_up(n).await;
+        assert!(!peer.sas(n).await.is_subset(&old), "the peer has a new SA of connection {n}");
+        gateway.assert_carries(&settings(n)).await;
+    }
+}
