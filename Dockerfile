@@ -1,4 +1,4 @@
-# The agent with one IPsec daemon, for OpenStack-Helm or any container engine. See docs/deployment.md.
+# The agent with one IPsec daemon, for OpenStack-Helm or any container engine. See docs/guides/deployment.md.
 
 # Its C library must be no newer than the base's.
 ARG RUST_IMAGE=rust:1.95-slim-bookworm
