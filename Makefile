@@ -1,10 +1,11 @@
-# Every target does its own set-up on Debian 12, as root. See docs/testing.md.
+# Every target does its own set-up on Debian 12, as root. See docs/development/testing.md.
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
-.PHONY: build demo test test-rust test-lab test-slow test-kernel test-shipping deb chaos fuzz bench scale churn lint
+.PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-release test-shipping
+.PHONY: deb chaos fuzz bench scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -13,11 +14,15 @@ build:
 demo: build
 	tests/lab/with-lab python demo.py
 
-test: test-rust test-lab
+test: test-rust test-contract test-lab
 
 test-rust:
 	tests/lab/setup rust lab test
 	cargo test --locked
+
+test-contract:
+	tests/lab/setup rust contract
+	tests/contract/run
 
 test-lab: build
 	tests/lab/setup lab test
@@ -25,13 +30,21 @@ test-lab: build
 
 test-slow: build
 	tests/lab/setup lab test debian13
-	cargo test --locked --tests -- --ignored
+	cargo test --locked --tests -- --ignored --skip contract::
 	LABS=$${LABS:-2} tests/lab/check -m slow $(ARGS)
 
 test-kernel: build
 	tests/lab/setup lab test kernel debian13
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
-	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_6_kernel.py -m kernel $(ARGS)
+	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
+	KERNEL=1 DRIVER=starter tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
+
+test-release: build
+	tests/lab/setup lint lab test kernel
+	tests/release/check-api
+	xargs -n 1 tests/release/build <tests/release/commits
+	CHASSIS=1 tests/lab/check scenarios/test_upgrade.py -m release $(ARGS)
+	KERNEL=1 tests/lab/check scenarios/test_upgrade.py -m release $(ARGS)
 
 test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:
@@ -65,8 +78,13 @@ lint:
 	tests/lab/setup rust lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	.ci/cargo-tool deny --locked check bans licenses sources
 	$(NEUTRON)/bin/ruff check
 	$(NEUTRON)/bin/ruff format --check
 	git ls-files -z --cached --others --exclude-standard \
 	    | xargs -0 awk '/^#!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' \
 	    | xargs -d '\n' shellcheck --external-sources
+
+advisories:
+	tests/lab/setup rust
+	.ci/cargo-tool deny --locked check advisories
