@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
     agent::{Event, Trace},
     config::{Additions, Config},
-    drivers::{AnyDriver as Driver, Observations, RouterContext as Site},
+    drivers::{AnyDriver, Observations, RouterContext},
     model::{Depth, Job, Notify, Outcome, RouterId},
     namespace::{self, DriftWatch, Namespace, Network},
     ovsdb::Switch,
@@ -24,11 +24,11 @@ pub struct Routers {
     base: PathBuf,
     switch: Switch,
     network: Network,
-    driver: Driver,
+    driver: AnyDriver,
     store: Store,
     stores_routers: bool,
     events: UnboundedSender<Event>,
-    /// With whether each covers IPv6.
+    /// Each watch comes with whether it covers IPv6.
     drift: Mutex<HashMap<RouterId, (DriftWatch, bool)>>,
 }
 
@@ -44,7 +44,7 @@ impl Routers {
             base: config.ipsec.config_base_dir.clone(),
             network: Network::new(switch.clone(), config.ports.clone())?,
             switch,
-            driver: Driver::new(&config.ipsec, additions.driver, notify)?,
+            driver: AnyDriver::new(&config.ipsec, additions.driver, notify)?,
             store: Store::new(&config.ipsec.config_base_dir),
             stores_routers: config.restore_from_disk,
             events,
@@ -52,7 +52,7 @@ impl Routers {
         })
     }
 
-    /// Every router that has a namespace, files or ports here. It blocks.
+    /// Finds every router that has a namespace, files or ports here. It blocks.
     pub fn find(&self) -> Result<BTreeMap<RouterId, Trace>> {
         let mut routers = BTreeSet::from_iter(Namespace::list()?);
         routers.extend(storage::list::<RouterId>(&self.base)?);
@@ -112,11 +112,11 @@ impl Routers {
             return Ok(Some(Observations::new()));
         }
         self.driver
-            .converge(&Site { job, namespace: &namespace, directory: &directory, may_start, is_new })
+            .converge(&RouterContext { job, namespace: &namespace, directory: &directory, may_start, is_new })
             .await
     }
 
-    /// Before anything is applied, so that the file is never behind what runs.
+    /// The router is saved before anything is applied, so that the file is never behind what runs.
     async fn save(&self, job: &Job) -> Result<()> {
         let (true, Some(transit)) = (self.stores_routers, job.transit.clone()) else { return Ok(()) };
         let (store, id, router, is_confirmed) =
@@ -137,14 +137,14 @@ impl Routers {
 
     async fn watch(&self, namespace: &Namespace, ipv6: bool) -> Result<()> {
         let (id, events) = (namespace.router(), self.events.clone());
-        if self
-            .drift()
-            .get(&id)
-            .is_none_or(|(watch, covers_ipv6)| !watch.is_of(namespace) || *covers_ipv6 != ipv6)
-        {
-            let watch =
-                DriftWatch::start(namespace, ipv6, move || drop(events.send(Event::Drift(id)))).await?;
-            self.drift().insert(id, (watch, ipv6));
+        let is_current =
+            |(watch, covers_ipv6): &(DriftWatch, bool)| watch.is_of(namespace) && *covers_ipv6 == ipv6;
+        if !self.drift.lock().get(&id).is_some_and(is_current) {
+            let report = move || {
+                let _nobody_listens = events.send(Event::Drift(id));
+            };
+            let watch = DriftWatch::start(namespace, ipv6, report).await?;
+            self.drift.lock().insert(id, (watch, ipv6));
         }
         Ok(())
     }
@@ -163,12 +163,8 @@ impl Routers {
     }
 
     fn forget(&self, id: RouterId) {
-        self.drift().remove(&id);
+        self.drift.lock().remove(&id);
         self.driver.forget(id);
-    }
-
-    fn drift(&self) -> MutexGuard<'_, HashMap<RouterId, (DriftWatch, bool)>> {
-        self.drift.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

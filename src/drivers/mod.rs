@@ -1,100 +1,94 @@
 //! The IPsec daemons. A driver makes one router's daemon match its job, and touches nothing that already does.
+//!
+//! A driver is the one `supervisor`, which decides, with a back end, which translates: `vici`, `starter` or
+//! `libreswan`. The first two share `charon`, and the last two share `templates`.
 
-mod files;
+pub(crate) mod algorithms;
+mod backend;
+pub(crate) mod charon;
+pub(crate) mod context;
+pub(crate) mod events;
 mod libreswan;
-mod site;
+mod names;
+mod selection;
 mod starter;
-pub mod strongswan;
+mod state;
+mod supervisor;
+mod templates;
+pub(crate) mod vici;
 
 use anyhow::{Context, Result};
-pub use site::{Events, Observations, Site};
+pub use context::Observations;
+pub(crate) use context::RouterContext;
 
-use self::{libreswan::Pluto, starter::Starter, strongswan::charon::Installation};
+use self::{
+    charon::Installation, libreswan::Pluto, starter::Starter, supervisor::Supervisor, templates::Templated,
+    vici::Vici,
+};
+pub use crate::compat::drivers::{Driver, Events, Site, strongswan};
 use crate::{
     config::{DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
-    model::{DaemonEvent, Notify, RouterId},
+    model::{Notify, RouterId},
 };
 
-pub enum Driver {
-    StrongSwan(strongswan::Driver),
-    Starter(files::Driver<Starter>),
-    Libreswan(files::Driver<Pluto>),
+/// The driver that the options select.
+pub(crate) enum AnyDriver {
+    Vici(Supervisor<Vici>),
+    Starter(Supervisor<Templated<Starter>>),
+    Libreswan(Supervisor<Templated<Pluto>>),
 }
 
-impl Driver {
+impl AnyDriver {
     /// Fails, naming what to install, if the daemon is missing.
-    pub fn new(options: &IpsecOptions, events: Events) -> Result<Self> {
+    pub fn new(options: &IpsecOptions, pinned: Option<DriverKind>, notify: Notify) -> Result<Self> {
+        Ok(match pinned {
+            Some(DriverKind::Vici) => Self::Vici(Supervisor::new(Vici::find(options)?, notify)),
+            Some(DriverKind::Starter) => {
+                Self::Starter(Supervisor::new(Templated::new(Starter::find(options)?, options)?, notify))
+            }
+            Some(DriverKind::Libreswan) => {
+                Self::Libreswan(Supervisor::new(Templated::new(Pluto::find(options)?, options)?, notify))
+            }
+            None => Self::choose(options, notify)?,
+        })
+    }
+
+    fn choose(options: &IpsecOptions, notify: Notify) -> Result<Self> {
         if options.daemon == IpsecDaemon::Libreswan {
-            return files::Driver::new(Pluto::find(options)?, options, events).map(Self::Libreswan);
+            return Self::new(options, Some(DriverKind::Libreswan), notify);
         }
         let installation = Installation::find()?;
         let cause = if options.templates != TemplatePaths::default() {
             "a [strongswan] template is set"
         } else if !installation.has_plugin("vici") {
-            "strongSwan's vici plugin is not installed (Debian has it in strongswan-swanctl)"
+            vici::NO_PLUGIN
         } else {
-            return strongswan::Driver::new(options, events).map(Self::StrongSwan);
+            return Self::new(options, Some(DriverKind::Vici), notify);
         };
-        let starter = Starter::new(installation, options)
+        let starter = Self::new(options, Some(DriverKind::Starter), notify)
             .with_context(|| format!("{cause}, so the starter is needed"))?;
         tracing::info!("driving strongSwan through ipsec.conf, because {cause}");
-        files::Driver::new(starter, options, events).map(Self::Starter)
+        Ok(starter)
     }
 
     /// Adopts or starts the daemon, loads what is wanted, ends the SAs of all else, carries out the job's
-    /// orders, and says how each wanted connection stands. From then on the daemon's events are passed on.
+    /// orders, and says how each wanted connection stands. From then on the daemon is watched.
     ///
-    /// Returns `None` if no daemon runs and `site.may_start` is false.
-    pub async fn converge(&self, site: &Site<'_>) -> Result<Option<Observations>> {
+    /// Returns `None` if no daemon runs and `context.may_start` is false.
+    pub async fn converge(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
         match self {
-            Self::StrongSwan(driver) => driver.converge(site).await,
-            Self::Starter(driver) => driver.converge(site).await,
-            Self::Libreswan(driver) => driver.converge(site).await,
+            Self::Vici(supervisor) => supervisor.converge(context).await,
+            Self::Starter(supervisor) => supervisor.converge(context).await,
+            Self::Libreswan(supervisor) => supervisor.converge(context).await,
         }
     }
 
     /// Stops watching the router's daemon, which is about to be stopped.
     pub fn forget(&self, router: RouterId) {
         match self {
-            Self::StrongSwan(driver) => driver.forget(router),
-            Self::Starter(driver) => driver.forget(router),
-            Self::Libreswan(driver) => driver.forget(router),
+            Self::Vici(supervisor) => supervisor.forget(router),
+            Self::Starter(supervisor) => supervisor.forget(router),
+            Self::Libreswan(supervisor) => supervisor.forget(router),
         }
-    }
-}
-
-pub(crate) use site::Site as RouterContext;
-
-/// The driver that the options select.
-pub(crate) struct AnyDriver(Driver);
-
-impl AnyDriver {
-    pub fn new(options: &IpsecOptions, pinned: Option<DriverKind>, notify: Notify) -> Result<Self> {
-        let (events, mut received) = tokio::sync::mpsc::unbounded_channel::<(RouterId, DaemonEvent)>();
-        tokio::spawn(async move {
-            while let Some((router, event)) = received.recv().await {
-                notify(router, event.into());
-            }
-        });
-        Ok(Self(match pinned {
-            None => Driver::new(options, events)?,
-            Some(DriverKind::Vici) => Driver::StrongSwan(strongswan::Driver::new(options, events)?),
-            Some(DriverKind::Starter) => Driver::Starter(files::Driver::new(
-                Starter::new(Installation::find()?, options)?,
-                options,
-                events,
-            )?),
-            Some(DriverKind::Libreswan) => {
-                Driver::Libreswan(files::Driver::new(Pluto::find(options)?, options, events)?)
-            }
-        }))
-    }
-
-    pub async fn converge(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
-        self.0.converge(context).await
-    }
-
-    pub fn forget(&self, router: RouterId) {
-        self.0.forget(router);
     }
 }

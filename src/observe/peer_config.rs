@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::table::{Style, Table};
 use crate::{
-    drivers::strongswan::algorithms::{ike_proposal, ipsec_proposal},
+    drivers::algorithms::{ike_proposal, ipsec_proposal},
     model::{ConnectionId, DpdAction, IkeVersion, Initiator, Lifetime, Protocol, Tunnel},
 };
 

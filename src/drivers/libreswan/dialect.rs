@@ -2,8 +2,9 @@
 
 use crate::{
     drivers::{
-        files::{Child, Dialect},
-        strongswan::algorithms::{MAX_PAIRS, cipher_name, group_words, hash_words},
+        algorithms::{MAX_PAIRS, cipher_name, group_words, hash_words},
+        state::Child,
+        templates::Dialect,
     },
     model::{
         AesMode, Cipher, DhGroup, Encapsulation, Hash, Identity, IkePolicy, IkeVersion, Invalid, IpsecPolicy,
@@ -109,16 +110,16 @@ pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> 
     };
     let prf = if ike.hash == Hash::AesXcbc { "AES_XCBC" } else { &hash_words(ike.hash).2["PRF_".len()..] };
     let groups = [group(ike.group).to_uppercase(), ike.group.as_str().replace("group", "DH")];
-    let (text, is_ah) = (&child.ike_algorithms, ipsec.protocol == Protocol::Ah);
+    let (text, is_ah) = (&child.ike_algorithms.text, ipsec.protocol == Protocol::Ah);
     // An IKEv1 child outlives its IKE SA.
     let follows_ike = text.is_empty()
         || (text.starts_with(&cipher(ike.cipher))
             && text.contains(prf)
             && groups.iter().any(|g| text.ends_with(g)));
     follows_ike
-        && (is_ah || child.algorithms.starts_with(&cipher(ipsec.cipher)))
+        && (is_ah || child.algorithms.text.starts_with(&cipher(ipsec.cipher)))
         && ((!is_ah && ipsec.cipher.aead_tag().is_some())
-            || child.algorithms.contains(hash_words(ipsec.hash).1))
+            || child.algorithms.text.contains(hash_words(ipsec.hash).1))
         && child.is_transport == (ipsec.encapsulation == Encapsulation::Transport)
 }
 

@@ -2,8 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use crate::drivers::files::{Child, Definition, Ike, State};
-use crate::model::owner;
+use crate::drivers::state::{Child, Definition, Ike, State};
 
 /// What the lines about one connection say of its newest SAs.
 #[derive(Clone, Copy, Default)]
@@ -15,7 +14,7 @@ struct Details<'a> {
     is_transport: bool,
 }
 
-/// `None` if the listing is cut short.
+/// Returns `None` if the listing is cut short.
 pub fn parse(status: &str) -> Option<State> {
     let (mut state, mut details) = (State::default(), HashMap::<_, Details>::new());
     let mut is_whole = false;
@@ -31,9 +30,10 @@ pub fn parse(status: &str) -> Option<State> {
         let of = |name: &str| details.get(name).copied().unwrap_or_default();
         let own = of(&child.definition.name);
         let ike = state.ikes.iter().find(|ike| ike.id == child.ike).map_or(own, |ike| of(&ike.name));
-        (child.peer, child.is_transport, child.ike_algorithms) =
-            (own.peer, own.is_transport, ike.ike_algorithms.into());
-        child.algorithms = [own.algorithms, own.group].join("-").trim_end_matches('-').into();
+        child.peer = own.peer;
+        child.is_transport = own.is_transport;
+        child.ike_algorithms.text = ike.ike_algorithms.into();
+        child.algorithms.text = [own.algorithms, own.group].join("-").trim_end_matches('-').into();
     }
     is_whole.then_some(state)
 }
@@ -83,7 +83,7 @@ fn read_connection<'a>(name: &str, rest: &'a str, state: &mut State, details: &m
                 list.split([',', '{', '}']).filter_map(|subnet| subnet.parse().ok()).collect()
             };
             let (local, remote) = (subnets(text.split("===").next()), subnets(text.rsplit("===").next()));
-            state.definitions.push(Definition { name: name.into(), local, remote });
+            state.definitions.push(Definition::new(name, local, remote));
             let host = text.split_once("...").and_then(|(_, far)| far.split(['[', '<', '=', ';']).next());
             details.peer = host.and_then(|host| host.rsplit("---").next()?.parse().ok());
         }
@@ -92,22 +92,22 @@ fn read_connection<'a>(name: &str, rest: &'a str, state: &mut State, details: &m
 
 fn read_sa(id: u64, text: &str, state: &mut State) {
     if text.starts_with("pending ") {
-        state.pending.extend(text.split('"').nth(1).and_then(owner));
+        state.pending.extend(text.split('"').nth(1).map(String::from));
     }
     let Some((name, rest)) = named(text) else { return };
     let Some((port_and_state, story)) = rest.split_once(" (") else { return };
     let is_child = ["CHILD", "QUICK"].iter().any(|word| port_and_state.contains(word));
     if !is_child {
-        state.ikes.push(Ike { id, name: name.into() });
+        state.ikes.push(Ike { id, name: name.into(), ..Ike::default() });
     } else if !story.split(')').next().is_some_and(|story| story.contains("established")) {
-        state.pending.extend(owner(name));
+        state.pending.insert(name.into());
     } else if story.contains("eroute owner") {
         let definition = state.definitions.iter().find(|definition| definition.name == name).cloned();
         let ike = story.rsplit_once('#').and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
         state.children.push(Child {
             id,
             ike: ike.unwrap_or(0),
-            definition: definition.unwrap_or(Definition { name: name.into(), ..Definition::default() }),
+            definition: definition.unwrap_or_else(|| Definition::new(name, Vec::new(), Vec::new())),
             nat_traversal: !port_and_state.contains(":500 "),
             ..Child::default()
         });
@@ -170,9 +170,9 @@ mod tests {
     }
 
     #[test]
-    fn a_pair_without_an_sa_is_initiated_alone() {
+    fn a_pair_without_an_sa_is_missing() {
         let state = parse(RECORDINGS[0].0).unwrap();
-        assert_eq!(state.to_initiate(id(2), false), [format!("{}/0x1", id(2))]);
+        assert!(state.missing_pairs(id(2)).map(|pair| &pair.name).eq([&format!("{}/0x1", id(2))]));
     }
 
     #[test]
@@ -182,11 +182,7 @@ mod tests {
             include_str!("../../../tests/recordings/libreswan-5.2/attempts.txt"),
         ] {
             let state = parse(&format!("Total IPsec connections: loaded 20\n{status}")).unwrap();
-            assert!(
-                state.pending.contains(&id(8))
-                    && !state.pending.contains(&id(2))
-                    && state.children.is_empty()
-            );
+            assert!(state.is_pending(id(8)) && !state.is_pending(id(2)) && state.children.is_empty());
         }
     }
 }

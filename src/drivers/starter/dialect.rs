@@ -1,11 +1,8 @@
-//! The API's values as `ipsec.conf` spells them, and `stroke`'s names for algorithms. No I/O.
+//! The API's values as `ipsec.conf` spells them. No I/O.
 
 use crate::{
-    drivers::{
-        files::{Child, Dialect},
-        strongswan::algorithms::{self, Suite},
-    },
-    model::{Encapsulation, Identity, IkeVersion, Settings},
+    drivers::{algorithms, templates::Dialect},
+    model::{Identity, IkeVersion},
 };
 
 pub const DIALECT: Dialect = Dialect {
@@ -30,32 +27,6 @@ fn identity(identity: &Identity) -> String {
         Identity::DistinguishedName(name) => format!("\"{name}\""),
         plain => plain.to_string(),
     }
-}
-
-pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> bool {
-    suite(&child.ike_algorithms).follows_ike(ike)
-        && suite(&child.algorithms).follows_ipsec(ipsec, ike.version)
-        && child.is_transport == (ipsec.encapsulation == Encapsulation::Transport)
-}
-
-/// Such as `AES_CBC_128/HMAC_SHA2_256_128/PRF_HMAC_SHA2_256/MODP_2048`.
-fn suite(text: &str) -> Suite {
-    let mut suite = Suite::default();
-    for part in text.split('/') {
-        let starts = |starts: &[&str]| starts.iter().any(|start| part.starts_with(start));
-        if starts(&["PRF_"]) {
-            suite.prf = part.into();
-        } else if starts(&["HMAC_", "AES_XCBC", "AES_CMAC"]) {
-            suite.integrity = part.into();
-        } else if starts(&["MODP_", "ECP_", "CURVE_"]) {
-            suite.group = part.into();
-        } else if suite.cipher.is_empty() && part != "ESN" {
-            let sized = part.rsplit_once('_').and_then(|(name, bits)| Some((name, bits.parse().ok()?)));
-            (suite.cipher, suite.key_bits) =
-                (sized.map_or(part, |(name, _)| name).into(), sized.map(|(_, bits)| bits));
-        }
-    }
-    suite
 }
 
 #[cfg(test)]

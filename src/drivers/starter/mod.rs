@@ -1,8 +1,216 @@
 //! strongSwan through `ipsec.conf`, its starter and `stroke`: for operators' templates, and where VICI is missing.
 
-mod daemon;
-mod diagnosis;
 mod dialect;
+mod log;
 mod status;
 
-pub use daemon::Starter;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Output,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use tokio::time::{Instant, sleep};
+
+use self::log::Reader;
+use super::{
+    backend::{Endings, Sa},
+    charon::{self, Installation, limits},
+    context::Home,
+    names::digest,
+    selection::Refusals,
+    state::{Child, Definition, State},
+    templates::{BuiltIn, Daemon, Dialect, Edits, Files, ask, await_start},
+};
+use crate::{
+    config::IpsecOptions,
+    model::{Invalid, Settings, Tunnel, owner},
+    namespace::{self, Launch},
+    retry::Backoff,
+    storage,
+};
+
+const LOAD_DEADLINE: Duration = Duration::from_secs(30);
+/// These settings follow the rendered `strongswan.conf`.
+const SETTINGS: &str = "charon {
+    filelog {
+        neutron-ovn-vpn-agent {
+            path = /var/run/charon.log
+            default = 1
+            ike_name = yes
+            append = yes
+            flush_line = yes
+        }
+    }
+    plugins {
+        stroke {
+            load = yes
+            secrets_file = /etc/ipsec.secrets
+        }
+    }
+}
+";
+
+pub struct Starter {
+    programs: PathBuf,
+    config_area: PathBuf,
+}
+
+impl Starter {
+    pub fn find(options: &IpsecOptions) -> Result<Self> {
+        let installation = Installation::find()?;
+        let programs = &installation.programs;
+        ensure!(
+            ["starter", "stroke"].iter().all(|name| programs.join(name).is_file())
+                && installation.has_plugin("stroke"),
+            "starter, stroke or the stroke plugin is missing from {} (Debian has them in strongswan-starter)",
+            programs.display()
+        );
+        Ok(Self { programs: installation.programs, config_area: options.strongswan_config_area.clone() })
+    }
+
+    fn stroke(&self, home: &Home, arguments: &[&str]) -> Launch {
+        Self::launch(home, self.programs.join("stroke")).env("STRONGSWAN_CONF", "/dev/null").args(arguments)
+    }
+
+    fn starter(&self, home: &Home) -> Launch {
+        Self::launch(home, self.programs.join("starter"))
+            .env("STRONGSWAN_CONF", "/etc/strongswan.conf")
+            .expecting_root()
+    }
+
+    /// Returns the name of the last `conn`. The starter acknowledges nothing, but it loads in order.
+    fn write(home: &Home, files: &Files) -> Result<String> {
+        let (etc, last) = (home.etc(), format!("loaded-{}", digest([files.conf.as_str()])));
+        Files::write(&etc.join("strongswan.conf"), &files.strongswan, SETTINGS)?;
+        Files::write(&etc.join("ipsec.secrets"), &files.secrets, "")?;
+        let inert = "left=127.0.0.1\n\tright=127.0.0.1\n\tauthby=never\n\ttype=passthrough\n\tauto=add";
+        Files::write(&etc.join("ipsec.conf"), &files.conf, &format!("conn {last}\n\t{inert}\n"))?;
+        Ok(last)
+    }
+
+    async fn await_conn(&self, home: &Home, name: &str) -> Result<()> {
+        let deadline = Instant::now() + LOAD_DEADLINE;
+        let mut pause = Backoff::exact(Duration::from_millis(10), Duration::from_millis(400));
+        while Instant::now() < deadline {
+            let Some(state) = self.list(home).await? else { break };
+            if state.definitions.iter().any(|definition| definition.name == name) {
+                return Ok(());
+            }
+            sleep(pause.next_delay()).await;
+        }
+        // Without it charon can take no more changes, so the next pass starts both anew.
+        namespace::stop_daemons(Some(&home.namespace), &home.directory).await?;
+        bail!("the starter does not load ipsec.conf")
+    }
+}
+
+impl Daemon for Starter {
+    const NAME: &str = "charon";
+    const RUN: &str = "/var/run";
+    const LOG: &str = "charon.log";
+    const LOADING_ENDS_SAS: bool = false;
+    const TEMPLATES: BuiltIn = BuiltIn {
+        conf: include_str!("../../../etc/templates/strongswan/ipsec.conf.j2"),
+        secrets: include_str!("../../../etc/templates/strongswan/ipsec.secrets.j2"),
+        strongswan: include_str!("../../../etc/templates/strongswan/strongswan.conf.j2"),
+    };
+    const DIALECT: Dialect = dialect::DIALECT;
+    type Reader = Reader;
+
+    fn check(tunnel: &Tunnel) -> Result<(), Invalid> {
+        limits::check(&tunnel.settings)
+    }
+
+    fn follows_policy(child: &Child, settings: &Settings) -> bool {
+        charon::follows_policy(child, settings)
+    }
+
+    fn syntax_check(&self, home: &Home, path: &str) -> Launch {
+        let launch = Self::launch(home, self.programs.join("starter")).env("STRONGSWAN_CONF", "/dev/null");
+        launch.args(["--conftest", "--conf", path])
+    }
+
+    fn skipped(check: &Output) -> Refusals {
+        let text = String::from_utf8_lossy(&[&check.stdout[..], &check.stderr].concat()).into_owned();
+        let (mut refusals, mut complaint) = (Refusals::new(), "");
+        for line in text.lines().filter_map(|line| line.strip_prefix("# ")) {
+            match line.strip_prefix("ignored conn '").and_then(owner) {
+                Some(id) => {
+                    refusals.insert(id, Invalid(format!("the starter skips conn {id}: {complaint}")));
+                }
+                None => complaint = line,
+            }
+        }
+        refusals
+    }
+
+    async fn list(&self, home: &Home) -> Result<Option<State>> {
+        Ok(ask(home, self.stroke(home, &["statusall"])).await?.as_deref().and_then(status::parse))
+    }
+
+    async fn start(&self, home: &Home, files: &Files) -> Result<()> {
+        // Red Hat's build keeps its pid files one level down.
+        storage::create_directory(&home.run().join("strongswan"))?;
+        if self.config_area.is_dir() {
+            copy_tree(&self.config_area, &home.etc().join("strongswan.d"))?;
+        }
+        let (last, output) = (Self::write(home, files)?, home.directory.join("starter.out"));
+        let launch = self.starter(home).args(["--daemon", "charon", "--nofork", "--conf", "/etc/ipsec.conf"]);
+        let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
+        await_start(self, home, pid, output).await?;
+        self.await_conn(home, &last).await
+    }
+
+    async fn load(&self, home: &Home, edits: &Edits<'_>) -> Result<Refusals> {
+        let settings = || storage::read(&home.etc().join("strongswan.conf"));
+        let (before, last) = (settings()?, Self::write(home, edits.files)?);
+        let has_new_settings = settings()? != before;
+        self.stroke(home, &["rereadsecrets"]).run(&home.namespace, b"").await?;
+
+        let daemons = namespace::daemons(Some(&home.namespace), &home.directory).await?;
+        if !daemons.iter().any(|&(_, name)| name == "starter") {
+            namespace::stop_daemons(Some(&home.namespace), &home.directory).await?;
+            bail!("the starter has ended, so charon can take no changes and is replaced");
+        }
+        // The starter then loads the sections that differ, and charon reads its settings and opens its logs.
+        for (pid, name) in daemons.into_iter().filter(|&(_, name)| name == "starter" || has_new_settings) {
+            kill(pid, Signal::SIGHUP).with_context(|| format!("cannot signal {name}"))?;
+        }
+        self.await_conn(home, &last).await?;
+        Ok(Self::skipped(&self.syntax_check(home, "/etc/ipsec.conf").output(&home.namespace, b"").await?))
+    }
+
+    async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
+        let ikes = state.ikes.iter().filter(|ike| endings.sas.contains(&Sa::Ike(ike.id)));
+        let children = state.children.iter().filter(|child| endings.sas.contains(&Sa::Child(child.id)));
+        let mut labels: Vec<_> = ikes.map(|ike| format!("{}[{}]", ike.name, ike.id)).collect();
+        labels.extend(children.map(|child| format!("{}{{{}}}", child.definition.name, child.id)));
+        for label in labels {
+            self.stroke(home, &["down-nb", &label]).run(&home.namespace, b"").await?;
+        }
+        Ok(())
+    }
+
+    async fn initiate(&self, home: &Home, _: &State, definition: &Definition) -> Result<()> {
+        self.stroke(home, &["up-nb", &definition.name]).run(&home.namespace, b"").await?;
+        Ok(())
+    }
+}
+
+/// Links are followed, because their targets are hidden from a daemon with its own `/etc`.
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    storage::create_directory(to)?;
+    for entry in fs::read_dir(from).with_context(|| format!("cannot list {}", from.display()))?.flatten() {
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            copy_tree(&source, &target)?;
+        } else if let Some(contents) = storage::read(&source)? {
+            storage::write(&target, contents)?;
+        }
+    }
+    Ok(())
+}

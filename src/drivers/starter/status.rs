@@ -3,18 +3,18 @@
 use ipnet::IpNet;
 
 use crate::drivers::{
-    files::{Child, Definition, Ike, State},
-    strongswan::sas::selector,
+    algorithms::Suite,
+    charon::selector,
+    state::{Algorithms, Child, Definition, Ike, State},
 };
-use crate::model::owner;
 
-/// `None` if the listing is cut short.
+/// Returns `None` if the listing is cut short.
 pub fn parse(listing: &str) -> Option<State> {
     let (before, sas) = listing.split_once("\nSecurity Associations (")?;
     let definition = |line: &str| {
         let (name, text) = line.trim_start().split_once(':')?;
         let (local, remote) = selectors(text.trim_start().strip_prefix("child:")?)?;
-        Some(Definition { name: name.into(), local, remote })
+        Some(Definition::new(name, local, remote))
     };
     let mut state =
         State { definitions: before.lines().filter_map(definition).collect(), ..State::default() };
@@ -25,20 +25,20 @@ pub fn parse(listing: &str) -> Option<State> {
         match (kind, first_word, &mut parent) {
             ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => parent = None,
             ('[', "CREATED" | "CONNECTING" | "ESTABLISHED" | "REKEYING" | "PASSIVE", _) => {
-                state.ikes.push(Ike { id, name: name.into() });
+                state.ikes.push(Ike { id, name: name.into(), ..Ike::default() });
                 let peer = text.split_once("]...").and_then(|(_, far)| far.split('[').next()?.parse().ok());
                 parent = Some(Child { ike: id, peer, ..Child::default() });
             }
             ('[', "IKE", Some(parent)) => {
-                parent.ike_algorithms = text.trim_start_matches("IKE proposal: ").into()
+                parent.ike_algorithms = algorithms(text.trim_start_matches("IKE proposal: "));
             }
             ('[', "Tasks", Some(_)) if !text.starts_with("Tasks passive") => {
                 let asks = text.contains("CHILD_CREATE") || text.contains("QUICK_MODE");
-                state.pending.extend(owner(name).filter(|_| asks));
+                state.pending.extend(asks.then(|| name.into()));
             }
             ('{', "INSTALLED" | "REKEYING" | "UPDATING", Some(parent)) => state.children.push(Child {
                 id,
-                definition: Definition { name: name.into(), ..Definition::default() },
+                definition: Definition::new(name, Vec::new(), Vec::new()),
                 is_transport: text.contains("TRANSPORT"),
                 nat_traversal: text.contains(" in UDP"),
                 ..parent.clone()
@@ -65,10 +65,10 @@ fn labelled(line: &str) -> Option<(&str, char, u64, &str)> {
 fn add_detail(child: &mut Child, text: &str) {
     if let Some(found) = selectors(text) {
         (child.definition.local, child.definition.remote) = found;
-    } else if let Some((algorithms, _)) = text.split_once(", ") {
+    } else if let Some((names, _)) = text.split_once(", ") {
         let count =
             |unit| text.split_once(unit).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
-        child.algorithms = algorithms.into();
+        child.algorithms = algorithms(names);
         (child.bytes_in, child.bytes_out) = (count(" bytes_i").unwrap_or(0), count(" bytes_o").unwrap_or(0));
     }
 }
@@ -78,12 +78,35 @@ fn selectors(text: &str) -> Option<(Vec<IpNet>, Vec<IpNet>)> {
     text.split_once("===").map(|(local, remote)| (side(local), side(remote)))
 }
 
+/// The text is like `AES_CBC_128/HMAC_SHA2_256_128/PRF_HMAC_SHA2_256/MODP_2048`.
+fn algorithms(text: &str) -> Algorithms {
+    let mut suite = Suite::default();
+    for part in text.split('/') {
+        let starts = |starts: &[&str]| starts.iter().any(|start| part.starts_with(start));
+        if starts(&["PRF_"]) {
+            suite.prf = part.into();
+        } else if starts(&["HMAC_", "AES_XCBC", "AES_CMAC"]) {
+            suite.integrity = part.into();
+        } else if starts(&["MODP_", "ECP_", "CURVE_"]) {
+            suite.group = part.into();
+        } else if suite.cipher.is_empty() && part != "ESN" {
+            let sized = part.rsplit_once('_').and_then(|(name, bits)| Some((name, bits.parse().ok()?)));
+            suite.cipher = sized.map_or(part, |(name, _)| name).into();
+            suite.key_bits = sized.map(|(_, bits)| bits);
+        }
+    }
+    Algorithms { text: text.into(), suite }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::{super::dialect::follows_policy, *};
-    use crate::model::{
-        IkeVersion,
-        examples::{nets, settings},
+    use super::*;
+    use crate::{
+        drivers::charon::follows_policy,
+        model::{
+            IkeVersion,
+            examples::{nets, settings},
+        },
     };
 
     const RECORDING: &str = include_str!("../../../tests/recordings/strongswan-5.9.8/statusall.txt");

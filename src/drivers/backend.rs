@@ -1,0 +1,146 @@
+//! What the supervisor needs of an IPsec daemon. A back end translates, and decides nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use super::{
+    context::Home,
+    events::EventSource,
+    selection::{Refusals, Selection},
+    state::{Child, Definition, State},
+};
+use crate::model::{ConnectionId, Invalid, Job, Settings, Tunnel};
+
+pub trait Backend: Send + Sync + 'static {
+    /// The daemon's name, for messages.
+    const DAEMON: &str;
+    const ABILITIES: Abilities;
+    /// What `render` hands to `start` and `load`.
+    type Configuration: Send + Sync;
+    type Events: EventSource;
+
+    /// Refuses what the daemon cannot do, however it is built or configured.
+    fn check(tunnel: &Tunnel) -> Result<(), Invalid>;
+    fn follows_policy(child: &Child, settings: &Settings) -> bool;
+
+    /// Returns `None` if the daemon is dead or hung. An error is the agent's own, and no reason to replace it.
+    fn list(&self, home: &Home) -> impl Future<Output = Result<Option<State>>> + Send;
+    /// Returns those `Running::ike_name`s that the daemon has loaded, if it uses them.
+    fn loaded_ike_names(&self, _home: &Home) -> impl Future<Output = Result<BTreeSet<String>>> + Send {
+        async { Ok(BTreeSet::new()) }
+    }
+    /// A configuration that would cost one of the `required` connections its definition is faulty.
+    fn render(
+        &self,
+        home: &Home,
+        job: &Job,
+        selection: &Selection,
+        required: &BTreeSet<ConnectionId>,
+    ) -> impl Future<Output = Result<Rendered<Self::Configuration>>> + Send;
+    /// Expects an empty directory, and returns when the daemon answers.
+    fn start(&self, home: &Home, with: &Self::Configuration) -> impl Future<Output = Result<()>> + Send;
+    /// Asks a daemon that still answers to end, if a signal is not enough for that.
+    fn shut_down(&self, _home: &Home) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+    fn load(
+        &self,
+        home: &Home,
+        configuration: &Self::Configuration,
+        changes: &Changes,
+    ) -> impl Future<Output = Result<Loaded>> + Send;
+    /// Does not wait for any peer.
+    fn end(&self, home: &Home, state: &State, endings: &Endings) -> impl Future<Output = Result<()>> + Send;
+    /// Does not wait for any peer.
+    fn initiate(
+        &self,
+        home: &Home,
+        state: &State,
+        starts: &[Start],
+    ) -> impl Future<Output = Result<()>> + Send;
+    fn events(&self, home: &Home) -> impl Future<Output = Result<Self::Events>> + Send;
+}
+
+/// How daemons differ, as far as a decision depends on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    pub interface: Interface,
+    /// Loading a connection again ends its SAs.
+    pub loading_ends_sas: bool,
+    /// SAs bear the names of `Running`, unless they were taken over. Any other name is then a leftover, whereas
+    /// an operator's template may define tunnels that are none of the API's.
+    pub names_have_digests: bool,
+    /// The daemon can tell what it was last given, so each full pass lets the back end compare.
+    pub knows_what_it_loaded: bool,
+    /// Each exchange raises an event at once, so the absence of events shows that the SAs are unchanged.
+    pub reports_every_exchange: bool,
+    /// The daemon retransmits until the agent applies the connection's DPD timeout.
+    pub needs_dpd_timeout: bool,
+}
+
+/// How the daemon gets its connections. Each way has its own record file and logger names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interface {
+    Vici,
+    Files,
+}
+
+#[derive(Default)]
+pub struct Rendered<C> {
+    pub configuration: C,
+    pub digests: Digests,
+    /// Why the templates cannot be used. The configuration is then the last good one.
+    pub fault: Option<String>,
+}
+
+/// The digests of a rendered text. They are empty for a back end that has no text.
+#[derive(Clone, Debug, Default)]
+pub struct Digests {
+    /// This part is read only when the daemon starts.
+    pub setup: String,
+    /// This part belongs to no connection.
+    pub shared: String,
+    pub whole: String,
+    pub connections: BTreeMap<ConnectionId, String>,
+}
+
+/// The difference between what the daemon has and what it should have.
+pub struct Changes<'a> {
+    pub selection: &'a Selection,
+    /// These connections are new or changed.
+    pub load: &'a BTreeSet<ConnectionId>,
+    /// The definitions that belong to no connection have changed too.
+    pub load_shared: bool,
+    /// These definitions are to go, those of changed connections included.
+    pub unload: &'a [String],
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    /// The daemon has these definitions, but `list` does not show them.
+    pub unlisted: Vec<Definition>,
+    /// What the daemon said against connections. It counts only for those that are left with no definition.
+    pub refusals: Refusals,
+}
+
+/// What is to end, said in two ways: some daemons end single SAs, and others whole connections.
+#[derive(Debug, Default, PartialEq)]
+pub struct Endings {
+    pub sas: BTreeSet<Sa>,
+    pub connections: BTreeSet<ConnectionId>,
+}
+
+/// An SA, by the daemon's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sa {
+    Ike(u64),
+    Child(u64),
+}
+
+/// One definition to negotiate.
+pub struct Start<'a> {
+    /// The name is empty for a connection that is only kept.
+    pub ike_name: &'a str,
+    pub definition: &'a Definition,
+}

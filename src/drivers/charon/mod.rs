@@ -1,0 +1,47 @@
+//! What the two back ends for strongSwan's charon share.
+
+pub mod installation;
+pub mod limits;
+pub mod log;
+
+use std::net::IpAddr;
+
+pub use installation::Installation;
+use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+
+use super::state::Child;
+use crate::model::{Encapsulation, Settings};
+
+pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> bool {
+    child.ike_algorithms.suite.follows_ike(ike)
+        && child.algorithms.suite.follows_ipsec(ipsec, ike.version)
+        && child.is_transport == (ipsec.encapsulation == Encapsulation::Transport)
+}
+
+/// A peer may narrow a selector to a range, or to a protocol and port in brackets.
+pub fn selector(text: &str) -> Vec<IpNet> {
+    let addresses = text.split('[').next().unwrap_or(text);
+    match addresses.split_once("..").map(|(first, last)| (first.parse(), last.parse())) {
+        Some((Ok(IpAddr::V4(first)), Ok(IpAddr::V4(last)))) => {
+            IpSubnets::from(Ipv4Subnets::new(first, last, 0)).collect()
+        }
+        Some((Ok(IpAddr::V6(first)), Ok(IpAddr::V6(last)))) => {
+            IpSubnets::from(Ipv6Subnets::new(first, last, 0)).collect()
+        }
+        _ => addresses.parse().into_iter().collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::examples::nets;
+
+    #[test]
+    fn narrowed_selectors_are_understood() {
+        assert_eq!(selector("10.1.0.0/24"), nets("10.1.0.0/24"));
+        assert_eq!(selector("10.1.0.7/32[tcp/http]"), nets("10.1.0.7/32"));
+        assert_eq!(selector("10.1.0.4..10.1.0.9"), nets("10.1.0.4/30 10.1.0.8/31"));
+        assert_eq!(selector("dynamic"), []);
+    }
+}

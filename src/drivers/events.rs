@@ -1,0 +1,55 @@
+//! What a back end reports of its daemon between passes.
+
+use std::{net::IpAddr, pin::Pin};
+
+use anyhow::Result;
+
+use crate::model::{ConnectionId, Reason};
+
+/// An error from any of these methods means that the daemon is dead or hung.
+pub(crate) trait EventSource: Send + 'static {
+    /// Waits for events. Returns `None` when `beat` comes, or sooner if the daemon should be checked.
+    fn read(
+        &mut self,
+        beat: Pin<&mut (impl Future<Output = ()> + Send)>,
+    ) -> impl Future<Output = Result<Option<Vec<Event>>>> + Send;
+    /// Makes the daemon answer, and returns what happened meanwhile.
+    fn check(&mut self) -> impl Future<Output = Result<Vec<Event>>> + Send;
+    /// Drops an IKE SA whose peer is silent, for a daemon with `Abilities::needs_dpd_timeout`.
+    fn abandon(&mut self, _ike: u64) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Event {
+    SasChanged,
+    Logged(LogLine),
+}
+
+/// A line of the daemon's log that is not chatter.
+#[derive(Debug, PartialEq)]
+pub(crate) struct LogLine {
+    /// The number of the IKE SA, if the line means more in the light of that SA's earlier ones.
+    pub ike: Option<u64>,
+    /// The IKE SA's name. A responder's SA has none until the peer has authenticated.
+    pub name: String,
+    /// The line is about this connection, and not about the others on its IKE SA.
+    pub connection: Option<ConnectionId>,
+    pub text: String,
+    pub meaning: Meaning,
+}
+
+/// What a line of a daemon's log says.
+#[derive(Debug, PartialEq)]
+pub enum Meaning {
+    /// Liveness checks and packet counts, which would crowd everything else out of the log buffer.
+    Chatter,
+    Initiating,
+    InitiatedBy(IpAddr),
+    Established,
+    AskingForChild(ConnectionId),
+    Retransmit(u32),
+    Failed(Reason),
+    Other,
+}

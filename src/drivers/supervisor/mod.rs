@@ -1,0 +1,255 @@
+//! Decides what happens to each router's daemon, whichever back end carries it out.
+//!
+//! A pass lists the SAs, applies the configuration if that may have changed, ends SAs, and starts attempts.
+//! This file does the I/O. `select`, `takeover`, `load_plan`, `sa_plan` and `failures` decide, and do none.
+
+mod failures;
+mod load_plan;
+mod loggers;
+mod record;
+mod sa_plan;
+mod select;
+mod takeover;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use self::{loggers::log, record::Record, watcher::Watcher};
+use super::{
+    backend::{Backend, Changes, Endings, Loaded, Rendered},
+    context::{Home, Observations, RouterContext},
+    selection::Selection,
+    state::{Definition, State},
+    templates::Files,
+};
+use crate::model::{ConnectionId, Depth, Invalid, Job, Notify, Observed, Order, RouterId};
+
+pub struct Supervisor<B> {
+    backend: B,
+    notify: Notify,
+    daemons: Mutex<HashMap<RouterId, Daemon>>,
+}
+
+/// A daemon that has been adopted or started.
+struct Daemon {
+    watcher: Watcher,
+    /// This is `None` while a configuration is being applied, and after that has failed.
+    applied: Option<Arc<Applied>>,
+}
+
+/// What applying the configuration left for later passes.
+struct Applied {
+    selection: Arc<Selection>,
+    unlisted: Vec<Definition>,
+    /// These connections are loaded once they are down.
+    deferred: BTreeSet<ConnectionId>,
+    /// Why the templates cannot be used.
+    fault: Option<String>,
+}
+
+impl<B: Backend> Supervisor<B> {
+    pub fn new(backend: B, notify: Notify) -> Self {
+        Self { backend, notify, daemons: Mutex::default() }
+    }
+
+    pub fn forget(&self, router: RouterId) {
+        self.daemons.lock().remove(&router);
+    }
+
+    pub async fn converge(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
+        let (job, home) = (context.job, context.home());
+        let listed = if context.is_new { None } else { self.backend.list(&home).await? };
+        if listed.is_none() {
+            // Only a full pass can replace the daemon. Failing brings one, and keeps the watcher until then.
+            ensure!(job.depth == Depth::Full || !self.is_watching(job.id), "{} does not answer", B::DAEMON);
+            self.forget(job.id);
+            if !context.may_start {
+                return Ok(None);
+            }
+        }
+        let still_applied = listed.as_ref().and_then(|state| self.still_applied(job, state));
+        let (applied, state) = match (still_applied, listed) {
+            (Some(applied), Some(mut state)) => {
+                state.definitions.extend_from_slice(&applied.unlisted);
+                let state = self.end_sas(&home, job, &applied.selection, &applied.unlisted, state).await?;
+                (applied, state)
+            }
+            (_, listed) => self.apply(context, &home, listed).await?,
+        };
+        let starts = sa_plan::starts(&applied.selection, &state, &job.orders);
+        if !starts.is_empty() {
+            self.backend.initiate(&home, &state, &starts).await?;
+        }
+        Ok(Some(observe::<B>(&applied.selection, &state)))
+    }
+
+    fn is_watching(&self, router: RouterId) -> bool {
+        self.daemons.lock().get(&router).is_some_and(|daemon| daemon.watcher.is_running())
+    }
+
+    /// Returns what was last applied, if this pass need not look at the configuration.
+    fn still_applied(&self, job: &Job, state: &State) -> Option<Arc<Applied>> {
+        let daemons = self.daemons.lock();
+        let daemon = daemons.get(&job.id).filter(|daemon| daemon.watcher.is_running())?;
+        let applied = daemon.applied.clone()?;
+        let can_load = |&id: &ConnectionId| !state.is_up(id) || job.orders.contains(&(id, Order::Close));
+        let must_apply =
+            job.depth == Depth::Full || applied.fault.is_some() || applied.deferred.iter().any(can_load);
+        (!must_apply).then_some(applied)
+    }
+
+    /// Gives the daemon its configuration, starting one if none is `listed`, and ends the SAs that must go.
+    async fn apply(
+        &self,
+        context: &RouterContext<'_>,
+        home: &Home,
+        listed: Option<State>,
+    ) -> Result<(Arc<Applied>, State)> {
+        let job = context.job;
+        let previous = self.daemons.lock().get_mut(&job.id).and_then(|daemon| daemon.applied.take());
+        let (mut record, is_takeover) = open_record::<B>(job, home, listed.as_ref())?;
+        let loaded_ike_names =
+            if listed.is_some() { self.backend.loaded_ike_names(home).await? } else { BTreeSet::new() };
+        let mut selection = select::select(&job.wanted, &record, &loaded_ike_names, B::ABILITIES, B::check);
+
+        let required = select::in_service(&selection, &record);
+        let rendered = self.backend.render(home, job, &selection, &required).await?;
+        if let Some(fault) = &rendered.fault {
+            select::refuse_outdated(&mut selection, &Invalid(fault.clone()));
+            if previous.is_none_or(|previous| previous.fault != rendered.fault) {
+                log!(error, B, "driver", "{fault}; what runs is left as it is");
+            }
+        }
+        let mut state = self.ensure_running(context, home, listed, &rendered, &mut record).await?;
+
+        let mut plan =
+            load_plan::plan(&selection, &rendered.digests, &state, &record, &job.orders, B::ABILITIES);
+        let must_load = plan.has_changes || B::ABILITIES.knows_what_it_loaded;
+        let mut loaded = Loaded::default();
+        // Loading comes before ending SAs, or the peer could bring the old settings back up.
+        if must_load {
+            let (load, load_shared, unload) = (&plan.load, plan.load_shared, &plan.unload);
+            let changes = Changes { selection: &selection, load, load_shared, unload };
+            loaded = self.backend.load(home, &rendered.configuration, &changes).await?;
+        }
+        // Watching comes before listing, so that no change falls between the two.
+        self.watch(home).await?;
+        if must_load {
+            state = self.list(home, &loaded.unlisted).await?;
+            plan.note_refusals(&selection, &state, loaded.refusals, B::DAEMON);
+        }
+        plan.refuse(&mut selection);
+        let state = self.end_sas(home, job, &selection, &loaded.unlisted, state).await?;
+
+        // The record is written last, so that after a crash the outdated SAs are still known as such.
+        let (next, deferred) = plan.finish(&mut selection, &state, &record, B::ABILITIES);
+        if next != record {
+            next.write(&home.directory, B::ABILITIES.interface)?;
+        }
+        if is_takeover {
+            log!(info, B, "driver", "took over the running {}", B::DAEMON);
+        }
+        let (selection, unlisted) = (Arc::new(selection), loaded.unlisted);
+        let applied = Arc::new(Applied { selection, unlisted, deferred, fault: rendered.fault });
+        if let Some(daemon) = self.daemons.lock().get_mut(&job.id) {
+            daemon.watcher.set_selection(applied.selection.clone());
+            daemon.applied = Some(applied.clone());
+        }
+        Ok((applied, state))
+    }
+
+    /// Starts a daemon if none runs. One that started with other settings is replaced once it carries nothing.
+    async fn ensure_running(
+        &self,
+        context: &RouterContext<'_>,
+        home: &Home,
+        listed: Option<State>,
+        rendered: &Rendered<B::Configuration>,
+        record: &mut Record,
+    ) -> Result<State> {
+        if let Some(state) = listed {
+            if record.setup == rendered.digests.setup || !state.children.is_empty() || !context.may_start {
+                return Ok(state);
+            }
+            self.forget(context.job.id);
+            self.backend.shut_down(home).await?;
+        }
+        context.clear().await?;
+        record.note_start(&rendered.digests.setup);
+        record.write(&home.directory, B::ABILITIES.interface)?;
+        self.backend.start(home, &rendered.configuration).await?;
+        log!(info, B, "driver", "started {}", B::DAEMON);
+        self.list(home, &[]).await
+    }
+
+    async fn watch(&self, home: &Home) -> Result<()> {
+        let router = home.namespace.router();
+        if !self.is_watching(router) {
+            let watcher = Watcher::start::<B>(self.backend.events(home).await?, router, self.notify.clone());
+            self.daemons.lock().insert(router, Daemon { watcher, applied: None });
+        }
+        Ok(())
+    }
+
+    async fn list(&self, home: &Home, unlisted: &[Definition]) -> Result<State> {
+        let mut state =
+            self.backend.list(home).await?.with_context(|| format!("{} does not answer", B::DAEMON))?;
+        state.definitions.extend_from_slice(unlisted);
+        Ok(state)
+    }
+
+    /// Returns the state that is left.
+    async fn end_sas(
+        &self,
+        home: &Home,
+        job: &Job,
+        selection: &Selection,
+        unlisted: &[Definition],
+        state: State,
+    ) -> Result<State> {
+        let endings = sa_plan::endings(selection, &state, &job.orders, B::ABILITIES);
+        if endings == Endings::default() {
+            return Ok(state);
+        }
+        self.backend.end(home, &state, &endings).await?;
+        let mut state = self.list(home, unlisted).await?;
+        sa_plan::leave_out(&mut state, &endings);
+        Ok(state)
+    }
+}
+
+/// Returns the daemon's record, and whether it had to be worked out for a daemon that another program started.
+fn open_record<B: Backend>(job: &Job, home: &Home, listed: Option<&State>) -> Result<(Record, bool)> {
+    let stored = Record::read(&home.directory, B::ABILITIES.interface);
+    // A dead daemon's record still says which of two keys was in use, but a new daemon can do without it.
+    let Some(state) = listed else { return Ok((stored.ok().flatten().unwrap_or_else(Record::fresh), false)) };
+    if let Some(record) = stored? {
+        return Ok((record, false));
+    }
+    let files = Files::read(&home.etc())?;
+    let inherit = |files| takeover::inherit(&job.wanted, files, state, B::ABILITIES);
+    let record = files.as_ref().map_or_else(Record::fresh, inherit);
+    // It is written before the files are replaced, and before the daemon hears a name that depends on the salt.
+    record.write(&home.directory, B::ABILITIES.interface)?;
+    Ok((record, files.is_some()))
+}
+
+fn observe<B: Backend>(selection: &Selection, state: &State) -> Observations {
+    let observe = |id: ConnectionId| {
+        if let Some(why) = selection.refused.get(&id) {
+            return Observed::Refused(why.clone());
+        }
+        let settings = selection.running.get(&id).map(|running| &*running.tunnel.settings);
+        let follows_policy = |child: &_| settings.is_none_or(|settings| B::follows_policy(child, settings));
+        state.established(id, follows_policy).map_or(Observed::Down, Observed::Up)
+    };
+    selection.running.keys().chain(&selection.kept).map(|&id| (id, observe(id))).collect()
+}

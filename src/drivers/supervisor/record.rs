@@ -1,0 +1,144 @@
+//! What a daemon was last given, which cannot be read back from it. The record outlives the daemon.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    drivers::{
+        backend::{Abilities, Interface},
+        names::digest,
+    },
+    model::{ConnectionId, Invalid, Settings},
+    storage::Record as Stored,
+};
+
+/// This is the whole of `files.json`. All its strings but the salt are digests, and an empty one is not known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    pub salt: String,
+    /// The daemon started with this `Digests::setup`.
+    pub setup: String,
+    pub shared: String,
+    #[serde(rename = "files")]
+    pub whole: String,
+    pub connections: BTreeMap<ConnectionId, Entry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The connection's SAs were made from settings with this `settings_digest`.
+    pub settings: String,
+    /// The daemon was given text with this digest.
+    pub text: String,
+    /// Why the daemon would not load that text.
+    pub refusal: Option<Invalid>,
+}
+
+/// `strongswan.json` has only the salt and each `Entry::settings`, since VICI has no text.
+#[derive(Serialize, Deserialize)]
+struct ViciRecord {
+    version: u32,
+    salt: String,
+    #[serde(rename = "inherited")]
+    settings: BTreeMap<ConnectionId, String>,
+}
+
+impl Stored for Record {
+    const FILE: &str = "files.json";
+    const VERSION: u32 = 1;
+}
+
+impl Stored for ViciRecord {
+    const FILE: &str = "strongswan.json";
+    const VERSION: u32 = 1;
+}
+
+impl Record {
+    pub fn fresh() -> Self {
+        Self::with_salt(Uuid::new_v4().simple().to_string())
+    }
+
+    pub fn with_salt(salt: String) -> Self {
+        Self { version: Self::VERSION, salt, ..Self::default() }
+    }
+
+    pub fn read(directory: &Path, interface: Interface) -> Result<Option<Self>> {
+        if interface == Interface::Files {
+            return Stored::read(directory);
+        }
+        let entry = |(id, settings)| (id, Entry { settings, ..Entry::default() });
+        Ok(ViciRecord::read(directory)?.map(|stored| Self {
+            connections: stored.settings.into_iter().map(entry).collect(),
+            ..Self::with_salt(stored.salt)
+        }))
+    }
+
+    pub fn write(&self, directory: &Path, interface: Interface) -> Result<()> {
+        if interface == Interface::Files {
+            return Stored::write(self, directory);
+        }
+        let settings = self.connections.iter().map(|(&id, entry)| (id, entry.settings.clone())).collect();
+        ViciRecord { version: ViciRecord::VERSION, salt: self.salt.clone(), settings }.write(directory)
+    }
+
+    /// Notes that a new daemon has started, and has been given nothing else yet.
+    pub fn note_start(&mut self, setup: &str) {
+        self.setup = setup.into();
+        self.shared.clear();
+        self.whole.clear();
+        for entry in self.connections.values_mut() {
+            entry.text.clear();
+        }
+    }
+
+    /// Whether the connection's SAs were made from these settings. Unknown settings are taken to be the same.
+    pub fn has(&self, id: ConnectionId, settings_digest: &str) -> bool {
+        self.connections
+            .get(&id)
+            .is_some_and(|entry| ["", settings_digest].contains(&entry.settings.as_str()))
+    }
+}
+
+/// Stored records hold this digest. A change to what it covers renegotiates every tunnel on upgrade.
+pub fn settings_digest(child_name: &str, settings: &Settings, abilities: Abilities) -> String {
+    if !abilities.loading_ends_sas {
+        return child_name.into();
+    }
+    // These settings could not take effect while the SA lasts.
+    let timeout = settings.dpd.timeout.to_string();
+    digest([child_name, settings.initiator.as_str(), settings.dpd.action.as_str(), &timeout])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::examples::connection_id, storage};
+
+    #[test]
+    fn format_1_opens_and_a_later_one_is_refused() {
+        let files = r#"{"version":1,"salt":"s","setup":"a","shared":"b","files":"c","connections":
+            {"00000000-0000-0000-0000-000000000301":{"settings":"d","text":"e","refusal":"no"}}}"#;
+        let vici = r#"{"version":1,"salt":"s","inherited":{"00000000-0000-0000-0000-000000000301":"d"}}"#;
+        let table = [
+            (Interface::Files, "files.json", files, "c", "e", Some(Invalid("no".into()))),
+            (Interface::Vici, "strongswan.json", vici, "", "", None),
+        ];
+        for (interface, file, stored, whole, text, refusal) in table {
+            let directory = tempfile::tempdir().unwrap();
+            let read = |text: &str| {
+                storage::write(&directory.path().join(file), text).unwrap();
+                Record::read(directory.path(), interface)
+            };
+            let record = read(stored).unwrap().unwrap();
+            assert_eq!((record.salt.as_str(), record.whole.as_str()), ("s", whole));
+            let entry = Entry { settings: "d".into(), text: text.into(), refusal };
+            assert_eq!(record.connections, [(connection_id(1), entry)].into());
+            assert_eq!(read(&stored[..20]).unwrap(), None);
+            assert!(read(r#"{"version":2}"#).unwrap_err().to_string().contains("has format 2"));
+        }
+    }
+}

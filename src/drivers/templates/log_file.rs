@@ -1,0 +1,144 @@
+//! A daemon's events, as its log file and its list of SAs show them.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    path::PathBuf,
+    pin::Pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use tokio::time::sleep;
+
+use super::{Daemon, LogReader, inotify::Watch};
+use crate::drivers::{
+    context::Home,
+    events::{Event, EventSource},
+};
+
+/// A daemon logs a change just before it makes it, and many lines at a time.
+const SETTLE: Duration = Duration::from_millis(50);
+/// A pluto that the Python agent started logs to syslog, so it is polled.
+const POLL_WITHOUT_LOG: Duration = Duration::from_secs(3);
+/// Beyond this size the log starts anew, and its last part stays in a file ending in `.1`.
+const MAX_LOG_BYTES: u64 = 1 << 20;
+
+pub struct LogFollower<D: Daemon> {
+    daemon: Arc<D>,
+    home: Home,
+    watch: Arc<Watch>,
+    log: Log,
+    reader: D::Reader,
+    /// The last check found the children with these numbers.
+    children: Vec<u64>,
+}
+
+impl<D: Daemon> LogFollower<D> {
+    pub fn new(daemon: Arc<D>, home: Home, watch: Arc<Watch>) -> Self {
+        let log = Log::from_its_end(home.run().join(D::LOG));
+        Self { daemon, home, watch, log, reader: D::Reader::default(), children: Vec::new() }
+    }
+
+    fn read_log(&mut self) -> Vec<Event> {
+        let text = self.log.new_lines().unwrap_or_default();
+        text.lines().flat_map(|line| self.reader.read(line)).collect()
+    }
+}
+
+impl<D: Daemon> EventSource for LogFollower<D> {
+    async fn read(
+        &mut self,
+        beat: Pin<&mut (impl Future<Output = ()> + Send)>,
+    ) -> Result<Option<Vec<Event>>> {
+        if self.watch.was_closed.swap(false, Ordering::Relaxed) {
+            return Ok(None);
+        }
+        tokio::select! {
+            biased;
+            () = beat => return Ok(None),
+            () = self.watch.changed.notified() => sleep(SETTLE).await,
+            () = sleep(POLL_WITHOUT_LOG), if !self.log.path.exists() => return Ok(None),
+        }
+        Ok(Some(self.read_log()))
+    }
+
+    async fn check(&mut self) -> Result<Vec<Event>> {
+        let has_changed = match self.daemon.list(&self.home).await {
+            Ok(Some(state)) => {
+                let children: Vec<_> = state.children.iter().map(|child| child.id).collect();
+                let has_changed = children != self.children;
+                self.children = children;
+                has_changed
+            }
+            Ok(None) => bail!("{} does not answer", D::NAME),
+            // The fault is ours, such as a failed fork, and the pass that follows will report it.
+            Err(_) => true,
+        };
+        let mut events = self.read_log();
+        events.extend(has_changed.then_some(Event::SasChanged));
+        Ok(events)
+    }
+}
+
+/// A file that a daemon appends to.
+struct Log {
+    path: PathBuf,
+    offset: u64,
+}
+
+impl Log {
+    fn from_its_end(path: PathBuf) -> Self {
+        Self { offset: fs::metadata(&path).map_or(0, |file| file.len()), path }
+    }
+
+    fn new_lines(&mut self) -> io::Result<String> {
+        let mut file = File::open(&self.path)?;
+        let length = file.metadata()?.len();
+        let tail = length.saturating_sub(MAX_LOG_BYTES);
+        let start = if length < self.offset { tail } else { self.offset.max(tail) };
+        let mut read_from = |start| {
+            let mut bytes = Vec::new();
+            file.seek(SeekFrom::Start(start))?;
+            (&file).take(2 * MAX_LOG_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let mut bytes = read_from(start)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1));
+        self.offset = start + bytes.len() as u64;
+        if length > MAX_LOG_BYTES {
+            let last_part = read_from(tail)?;
+            // By name, because closing a file that we had opened for writing would look like the daemon's death.
+            nix::unistd::truncate(&self.path, 0)?;
+            self.offset = 0;
+            let _ = crate::storage::write(&self.path.with_added_extension("1"), last_part);
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn whole_new_lines_are_read_and_the_file_stays_small() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("log");
+        let mut daemon = File::options().create(true).append(true).open(&path).unwrap();
+        daemon.write_all(b"old\n").unwrap();
+        let mut log = Log::from_its_end(path.clone());
+        let mut after = |text: &str| {
+            daemon.write_all(text.as_bytes()).unwrap();
+            log.new_lines().unwrap()
+        };
+        assert_eq!(after("one\ntw"), "one\n");
+        assert_eq!(after("o\n"), "two\n");
+        assert!(after(&"flood\n".repeat(500_000)).len() as u64 <= MAX_LOG_BYTES);
+        assert_eq!(after("three\n"), "three\n");
+        assert_eq!(path.metadata().unwrap().len(), 6);
+        assert_eq!(path.with_added_extension("1").metadata().unwrap().len(), MAX_LOG_BYTES);
+    }
+}

@@ -1,0 +1,101 @@
+//! Starts a charon with few plugins, and no starter.
+
+use std::{fs, path::Path, time::Duration};
+
+use anyhow::{Result, bail};
+use tokio::time::{Instant, sleep};
+
+use super::protocol::Client;
+use crate::{
+    drivers::{charon::Installation, context::Home},
+    namespace::Launch,
+    retry::Backoff,
+    storage,
+};
+
+const PLUGINS: [&str; 11] = [
+    "nonce",
+    "openssl",
+    "kdf",
+    "xcbc",
+    "cmac",
+    "ctr",
+    "ccm",
+    "gcm",
+    "kernel-netlink",
+    "socket-default",
+    "vici",
+];
+const PLUGINS_WITHOUT_OPENSSL: [&str; 8] =
+    ["random", "aes", "des", "sha1", "sha2", "hmac", "gmp", "curve25519"];
+const START_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Expects an empty directory.
+pub async fn start(installation: &Installation, home: &Home, config_area: &Path) -> Result<Client> {
+    let (run, output) = (home.run(), home.directory.join("charon.out"));
+    // Red Hat's build keeps its pid file one level down.
+    storage::create_directory(&run.join("strongswan"))?;
+    // Debian's AppArmor profile lets charon read /run/charon.*, and nothing else there.
+    storage::write(&run.join("charon.conf"), configuration(installation, config_area))?;
+    // The pid file's path is compiled in, so each charon needs a /var/run of its own.
+    let launch = Launch::new(installation.programs.join("charon")).mount(&run, "/var/run");
+    let launch = launch.env("STRONGSWAN_CONF", "/var/run/charon.conf");
+    // Its threads are nearly always idle, and glibc would give each a heap of its own.
+    let launch = launch.env("MALLOC_ARENA_MAX", "1");
+    let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
+
+    let deadline = Instant::now() + START_DEADLINE;
+    let mut pause = Backoff::exact(Duration::from_millis(4), Duration::from_millis(20));
+    loop {
+        sleep(pause.next_delay()).await;
+        match Client::connect(&run).await {
+            Ok(client) => return Ok(client),
+            Err(_) if Instant::now() < deadline && Path::new(&format!("/proc/{pid}/ns/net")).exists() => {}
+            Err(_) => {
+                let said = fs::read_to_string(&output).unwrap_or_default();
+                bail!("charon does not start: {}", said.lines().last().unwrap_or("it says nothing"));
+            }
+        }
+    }
+}
+
+/// The operator's files come last, so that their settings and further plugins apply.
+fn configuration(installation: &Installation, config_area: &Path) -> String {
+    let spare: &[&str] = if installation.has_plugin("openssl") { &[] } else { &PLUGINS_WITHOUT_OPENSSL };
+    let area = config_area.display();
+    let plugin = |name: &&str| {
+        format!(
+            "        include \"{area}/charon/{name}.conf\"\n        {name} {{\n            load = yes\n        }}\n"
+        )
+    };
+    let plugins: String =
+        PLUGINS.iter().chain(spare).filter(|name| installation.has_plugin(name)).map(plugin).collect();
+    format!(
+        r#"charon {{
+    load_modular = yes
+    threads = 8
+    install_routes = no
+    make_before_break = yes
+    # This only lets a connection that asks for aggressive mode respond.
+    i_dont_care_about_security_and_use_aggressive_mode_psk = yes
+    # Early at first, in case the port was not quite ready, and then for ten minutes:
+    # the agent applies each connection's own timeout.
+    retransmit_timeout = 1
+    retransmit_limit = 5
+    retransmit_tries = 120
+    filelog {{
+        stderr {{
+            default = -1
+            dmn = 1
+        }}
+    }}
+    plugins {{
+{plugins}        vici {{
+            socket = unix:///var/run/charon.vici
+        }}
+    }}
+}}
+include "{area}/*.conf"
+"#
+    )
+}

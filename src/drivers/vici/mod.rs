@@ -1,0 +1,181 @@
+//! strongSwan through VICI.
+
+mod events;
+mod handover;
+pub mod launch;
+mod layout;
+mod load;
+pub mod protocol;
+mod requests;
+mod sas;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use self::{
+    events::Subscription,
+    handover::Handover,
+    layout::Layout,
+    load::Load,
+    protocol::{Client, Error, Request},
+};
+use super::{
+    backend::{Abilities, Backend, Changes, Endings, Interface, Loaded, Rendered, Sa, Start},
+    charon::{self, Installation, limits},
+    context::Home,
+    selection::{Refusals, Selection},
+    state::{Child, State},
+};
+use crate::{
+    config::IpsecOptions,
+    model::{ConnectionId, Invalid, Job, Settings, Tunnel},
+};
+
+pub const NO_PLUGIN: &str = "strongSwan's vici plugin is not installed (Debian has it in strongswan-swanctl)";
+
+pub struct Vici {
+    installation: Installation,
+    options: IpsecOptions,
+}
+
+impl Vici {
+    pub fn find(options: &IpsecOptions) -> Result<Self> {
+        let installation = Installation::find()?;
+        ensure!(installation.has_plugin("vici"), NO_PLUGIN);
+        Ok(Self { installation, options: options.clone() })
+    }
+
+    /// Leaves out the connections that need a plugin which this charon lacks.
+    async fn arrange<'a>(
+        &self,
+        client: &mut Client,
+        selection: &'a Selection,
+    ) -> Result<(Layout<'a>, Refusals)> {
+        let algorithms = client.command("get-algorithms", &Request::default()).await?;
+        let available =
+            algorithms.root().sections().flat_map(|(_, kind)| kind.names()).map(Into::into).collect();
+        let (mut layout, mut refusals) = (Layout::default(), Refusals::new());
+        for (&id, running) in &selection.running {
+            if let Err(why) = limits::check_available(&running.tunnel.settings, &available) {
+                refusals.insert(id, why);
+            } else {
+                layout.add(id, running, self.options.split_narrowed_selectors);
+            }
+        }
+        Ok((layout, refusals))
+    }
+}
+
+impl Backend for Vici {
+    const DAEMON: &str = "charon";
+    const ABILITIES: Abilities = Abilities {
+        interface: Interface::Vici,
+        loading_ends_sas: false,
+        names_have_digests: true,
+        knows_what_it_loaded: true,
+        reports_every_exchange: true,
+        // For IKEv2 charon has only one timeout for all connections.
+        needs_dpd_timeout: true,
+    };
+    type Configuration = ();
+    type Events = Subscription;
+
+    fn check(tunnel: &Tunnel) -> Result<(), Invalid> {
+        limits::check(&tunnel.settings)
+    }
+
+    fn follows_policy(child: &Child, settings: &Settings) -> bool {
+        charon::follows_policy(child, settings)
+    }
+
+    async fn list(&self, home: &Home) -> Result<Option<State>> {
+        let list = async { Client::connect(&home.run()).await?.list("list-sas", "list-sa").await };
+        match list.await {
+            Ok(listed) => Ok(Some(sas::parse(&listed))),
+            Err(error) if error.means_dead() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn loaded_ike_names(&self, home: &Home) -> Result<BTreeSet<String>> {
+        connection_names(&mut Client::connect(&home.run()).await?).await
+    }
+
+    async fn render(
+        &self,
+        _: &Home,
+        _: &Job,
+        _: &Selection,
+        _: &BTreeSet<ConnectionId>,
+    ) -> Result<Rendered<()>> {
+        Ok(Rendered::default())
+    }
+
+    async fn start(&self, home: &Home, _: &()) -> Result<()> {
+        launch::start(&self.installation, home, &self.options.strongswan_config_area).await?;
+        Ok(())
+    }
+
+    async fn load(&self, home: &Home, _: &(), Changes { selection, .. }: &Changes<'_>) -> Result<Loaded> {
+        let client = &mut Client::connect(&home.run()).await?;
+        let handover = Handover::detect(home, &self.installation.programs)?;
+        let (mut layout, mut refusals) = self.arrange(client, selection).await?;
+        let kept = selection.kept.iter().chain(refusals.keys()).copied().collect();
+
+        let load = Load::new(&layout, &self.options, &selection.salt);
+        let connections = connection_names(client).await?;
+        let keys = load.unload_stale(client, &kept, &connections).await?;
+        if handover.is_some() || !load.is_in_place(&connections, &keys) {
+            load.keys(client).await?;
+            if let Some(handover) = &handover {
+                handover.withdraw(client).await?;
+            }
+            refusals.extend(load.connections(client, &mut layout).await?);
+        }
+        if let Some(handover) = &handover {
+            handover.finish().await?;
+        }
+        Ok(Loaded { unlisted: layout.into_definitions(), refusals })
+    }
+
+    async fn end(&self, home: &Home, _: &State, endings: &Endings) -> Result<()> {
+        let request = |&sa: &Sa| match sa {
+            Sa::Ike(id) => Request::default().with("ike-id", id).with("force", "yes"),
+            Sa::Child(id) => Request::default().with("child-id", id),
+        };
+        without_waiting(home, "terminate", endings.sas.iter().map(request).collect()).await
+    }
+
+    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<()> {
+        let request = |start: &Start| {
+            Request::default().with("ike", start.ike_name).with("child", &start.definition.name)
+        };
+        without_waiting(home, "initiate", starts.iter().map(request).collect()).await
+    }
+
+    async fn events(&self, home: &Home) -> Result<Subscription> {
+        Subscription::open(&home.run()).await
+    }
+}
+
+async fn connection_names(client: &mut Client) -> Result<BTreeSet<String>> {
+    let reply = client.command("get-conns", &Request::default()).await?;
+    Ok(reply.root().list("conns").map(Into::into).collect())
+}
+
+/// Waiting for a peer would tie up one of charon's threads.
+async fn without_waiting(home: &Home, command: &'static str, requests: Vec<Request>) -> Result<()> {
+    let mut client = Client::connect(&home.run()).await?;
+    for request in requests {
+        match client.command(command, &request.with("timeout", -1)).await {
+            Ok(_) => {}
+            // A refusal is routine: the SA has gone by itself, or the attempt failed at once and the log says why.
+            Err(error @ Error::Refused(..)) => {
+                tracing::debug!(target: "neutron_ovn_vpn_agent::drivers::strongswan::driver", "{error}");
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

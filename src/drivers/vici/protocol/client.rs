@@ -1,0 +1,171 @@
+//! Requests, replies and events on charon's control socket.
+
+use std::{io, path::Path, time::Duration};
+
+use futures::StreamExt;
+use tokio::{io::AsyncWriteExt, net::UnixStream, time::timeout};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+
+use super::{
+    message::{Malformed, Message, Reader},
+    request::Request,
+};
+
+/// charon closes the connection on a longer request.
+const MAX_REQUEST: usize = 512 << 10;
+/// This leaves room for one IKE SA with some thousands of children.
+const MAX_REPLY: usize = 8 << 20;
+const DEADLINE: Duration = Duration::from_secs(8);
+const SOCKET: &str = "charon.vici";
+
+const COMMAND_REQUEST: u8 = 0;
+const COMMAND_RESPONSE: u8 = 1;
+const COMMAND_UNKNOWN: u8 = 2;
+const EVENT_REGISTER: u8 = 3;
+const EVENT_CONFIRM: u8 = 5;
+const EVENT_UNKNOWN: u8 = 6;
+const EVENT: u8 = 7;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("charon's control socket: {0}")]
+    Io(#[from] io::Error),
+    #[error("charon closed its control socket")]
+    Closed,
+    #[error("charon does not answer")]
+    Silent,
+    #[error("charon refuses {0}: {1}")]
+    Refused(&'static str, String),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+}
+
+impl Error {
+    /// Whether the fault is the daemon's. Running out of descriptors, say, is no reason to replace it.
+    pub fn means_dead(&self) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+        match self {
+            Self::Io(error) => {
+                [NotFound, ConnectionRefused, ConnectionReset, BrokenPipe, WouldBlock].contains(&error.kind())
+            }
+            Self::Closed | Self::Silent => true,
+            Self::Refused(..) | Self::Malformed(_) => false,
+        }
+    }
+}
+
+pub enum Packet {
+    /// This answers a command or a registration.
+    Reply(Message),
+    Unknown,
+    Log(Message),
+    /// This is any event but `log`.
+    Event(Message),
+}
+
+pub struct Client {
+    frames: FramedRead<UnixStream, LengthDelimitedCodec>,
+    subscriptions: Vec<&'static str>,
+}
+
+fn frames(stream: UnixStream) -> FramedRead<UnixStream, LengthDelimitedCodec> {
+    FramedRead::with_capacity(
+        stream,
+        LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY).new_codec(),
+        2048,
+    )
+}
+
+impl Client {
+    /// `run` is the directory that charon sees as `/var/run`.
+    pub async fn connect(run: &Path) -> Result<Self, Error> {
+        let (_directory, path) = crate::storage::socket_path(run, SOCKET)?;
+        Ok(Self { frames: frames(UnixStream::connect(path).await?), subscriptions: Vec::new() })
+    }
+
+    /// Whether all that has been read has been received.
+    pub fn is_drained(&self) -> bool {
+        self.frames.read_buffer().is_empty()
+    }
+
+    /// Until `pause` ends, what charon sends waits in the socket and does not wake the process. The client
+    /// must be drained, with no `receive` begun since the last packet.
+    pub async fn deaf_during(self, pause: impl Future<Output = ()>) -> Result<Self, Error> {
+        let unwatched = self.frames.into_inner().into_std()?;
+        pause.await;
+        Ok(Self { frames: frames(UnixStream::from_std(unwatched)?), subscriptions: self.subscriptions })
+    }
+
+    pub async fn command(&mut self, command: &'static str, request: &Request) -> Result<Message, Error> {
+        let (reply, _) = self.exchange(COMMAND_REQUEST, command, request).await?;
+        if reply.root().text("success") == "no" {
+            return Err(Error::Refused(command, reply.root().text("errmsg").into_owned()));
+        }
+        Ok(reply)
+    }
+
+    /// Runs a command that answers with a series of `event`s.
+    pub async fn list(&mut self, command: &'static str, event: &'static str) -> Result<Vec<Message>, Error> {
+        self.subscribe(event).await?;
+        Ok(self.exchange(COMMAND_REQUEST, command, &Request::default()).await?.1)
+    }
+
+    /// Events that arrive before the confirmation are lost, so list what matters afterwards.
+    pub async fn subscribe(&mut self, event: &'static str) -> Result<(), Error> {
+        if !self.subscriptions.contains(&event) {
+            self.exchange(EVENT_REGISTER, event, &Request::default()).await?;
+            self.subscriptions.push(event);
+        }
+        Ok(())
+    }
+
+    /// Sends a command whose reply will come through `receive`.
+    pub async fn send(&mut self, command: &'static str, request: &Request) -> Result<(), Error> {
+        timeout(DEADLINE, self.write(COMMAND_REQUEST, command, request)).await.map_err(|_| Error::Silent)?
+    }
+
+    /// This is safe to cancel.
+    pub async fn receive(&mut self) -> Result<Packet, Error> {
+        let frame = self.frames.next().await.ok_or(Error::Closed)??.freeze();
+        let rest = |reader: Reader| Message::decode(frame.slice_ref(reader.0));
+        let mut reader = Reader(&frame);
+        Ok(match reader.byte()? {
+            COMMAND_RESPONSE | EVENT_CONFIRM => Packet::Reply(rest(reader)?),
+            COMMAND_UNKNOWN | EVENT_UNKNOWN => Packet::Unknown,
+            EVENT => match reader.name()? {
+                b"log" => Packet::Log(rest(reader)?),
+                _ => Packet::Event(rest(reader)?),
+            },
+            _ => return Err(Malformed("the packet type is unknown").into()),
+        })
+    }
+
+    async fn write(&mut self, kind: u8, name: &'static str, request: &Request) -> Result<(), Error> {
+        let packet = request.packet(kind, name)?;
+        if packet.len() > MAX_REQUEST {
+            return Err(Error::Refused(name, "the request is larger than 512 KiB".into()));
+        }
+        let frame = [&(packet.len() as u32).to_be_bytes()[..], &packet].concat();
+        Ok(self.frames.get_mut().write_all(&frame).await?)
+    }
+
+    async fn exchange(
+        &mut self,
+        kind: u8,
+        name: &'static str,
+        request: &Request,
+    ) -> Result<(Message, Vec<Message>), Error> {
+        let exchange = async {
+            self.write(kind, name, request).await?;
+            let mut events = Vec::new();
+            loop {
+                match self.receive().await? {
+                    Packet::Reply(reply) => return Ok((reply, events)),
+                    Packet::Log(event) | Packet::Event(event) => events.push(event),
+                    Packet::Unknown => return Err(Error::Refused(name, "it is unknown".into())),
+                }
+            }
+        };
+        timeout(DEADLINE, exchange).await.map_err(|_| Error::Silent)?
+    }
+}

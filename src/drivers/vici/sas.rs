@@ -1,0 +1,70 @@
+//! Reads charon's answer to `list-sas`. No I/O.
+
+use super::protocol::{Message, Section};
+use crate::drivers::{
+    algorithms::Suite,
+    charon::selector,
+    state::{Algorithms, Child, Definition, Ike, State},
+};
+
+pub fn parse(listed: &[Message]) -> State {
+    let mut state = State::default();
+    for (name, ike) in listed.iter().map(Message::root).flat_map(Section::sections) {
+        let (id, status) = (number(ike, "uniqueid"), ike.text("state"));
+        let mut tasks = ike.list("tasks-active").chain(ike.list("tasks-queued"));
+        if tasks.any(|task| task == "CHILD_CREATE" || task == "QUICK_MODE") {
+            state.pending.insert(name.to_string());
+        }
+        state.ikes.push(Ike {
+            id,
+            name: name.into(),
+            is_responder: ike.text("initiator") != "yes",
+            is_half_open: matches!(&*status, "CREATED" | "CONNECTING"),
+            age: Some(number(ike, "established")),
+        });
+        if !matches!(&*status, "DELETING" | "DESTROYING") {
+            let children = ike.section("child-sas").into_iter().flat_map(Section::sections);
+            state.children.extend(children.filter_map(|(_, sa)| child(ike, sa)));
+        }
+    }
+    state
+}
+
+/// Returns `None` for a child that carries no traffic.
+fn child(ike: Section, sa: Section) -> Option<Child> {
+    let age = match &*sa.text("state") {
+        "INSTALLED" => Some(number(sa, "install-time")),
+        "REKEYING" | "UPDATING" => None,
+        _ => return None,
+    };
+    let side = |name| sa.list(name).flat_map(|text| selector(&text)).collect();
+    Some(Child {
+        id: number(sa, "uniqueid"),
+        ike: number(ike, "uniqueid"),
+        definition: Definition::new(sa.text("name"), side("local-ts"), side("remote-ts")),
+        peer: ike.parsed("remote-host"),
+        age,
+        spi: sa.text("spi-in").min(sa.text("spi-out")).into(),
+        ike_algorithms: algorithms(ike),
+        algorithms: algorithms(sa),
+        is_transport: sa.text("mode") == "TRANSPORT",
+        nat_traversal: ike.text("nat-any") == "yes",
+        bytes_in: number(sa, "bytes-in"),
+        bytes_out: number(sa, "bytes-out"),
+    })
+}
+
+fn number(sa: Section, name: &str) -> u64 {
+    sa.parsed(name).unwrap_or(0)
+}
+
+fn algorithms(sa: Section) -> Algorithms {
+    let suite = Suite {
+        cipher: sa.text("encr-alg").into(),
+        key_bits: sa.parsed("encr-keysize"),
+        integrity: sa.text("integ-alg").into(),
+        prf: sa.text("prf-alg").into(),
+        group: sa.text("dh-group").into(),
+    };
+    Algorithms { text: suite.to_string(), suite }
+}
