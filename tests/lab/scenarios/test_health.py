@@ -22,6 +22,8 @@ def test_health_tells_ready_from_alive(agent, outage):
 
 
 def test_a_mistake_in_the_files_does_not_hide_a_running_agent(agent):
+    # An agent that has only just been started may not have read its files yet.
+    agent.wait_ready()
     extra = LAB / agent.host / "extra.conf"
     extra.write_text("[vpnagent]\nresync_interval = soon\n")
     try:
