@@ -4,5 +4,6 @@ pub(crate) mod agent;
 pub(crate) mod drivers;
 mod events;
 mod router;
+mod unwind_safety;
 
 pub(crate) use events::notify_through;

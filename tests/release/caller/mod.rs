@@ -72,6 +72,7 @@ macro_rules! traits {
 }
 
 mod agent;
+mod auto_traits;
 mod config;
 mod drivers;
 mod logging;
