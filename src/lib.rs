@@ -20,6 +20,7 @@ pub mod rpc;
 pub mod runtime;
 pub mod storage;
 pub mod tls;
+mod vici;
 
 #[cfg(test)]
 #[path = "../tests/contract/mod.rs"]

@@ -41,9 +41,7 @@ pub mod strongswan {
     }
 
     pub mod vici {
-        pub use crate::drivers::vici::protocol::{
-            Client, Error, Malformed, Message, Packet, Request, Section,
-        };
+        pub use crate::vici::{Client, Error, Malformed, Message, Packet, Request, Section};
     }
 }
 
@@ -102,7 +100,7 @@ impl OneDriver {
 
 impl Installation {
     /// Starts a charon for VICI. Expects an empty directory.
-    pub async fn start(&self, site: &Site<'_>, config_area: &Path) -> Result<vici::protocol::Client> {
+    pub async fn start(&self, site: &Site<'_>, config_area: &Path) -> Result<crate::vici::Client> {
         vici::launch::start(self, &site.home(), config_area).await
     }
 }

@@ -30,13 +30,9 @@ pub trait Backend: Send + Sync + 'static {
     fn loaded_ike_names(&self, _home: &Home) -> impl Future<Output = Result<BTreeSet<String>>> + Send {
         async { Ok(BTreeSet::new()) }
     }
-    /// A configuration that would cost one of the `required` connections its definition is faulty.
     fn render(
         &self,
-        home: &Home,
-        job: &Job,
-        selection: &Selection,
-        required: &BTreeSet<ConnectionId>,
+        input: &RenderInput,
     ) -> impl Future<Output = Result<Rendered<Self::Configuration>>> + Send;
     /// Expects an empty directory, and returns when the daemon answers.
     fn start(&self, home: &Home, with: &Self::Configuration) -> impl Future<Output = Result<()>> + Send;
@@ -47,8 +43,7 @@ pub trait Backend: Send + Sync + 'static {
     fn load(
         &self,
         home: &Home,
-        configuration: &Self::Configuration,
-        changes: &Changes,
+        changes: &Changes<Self::Configuration>,
     ) -> impl Future<Output = Result<Loaded>> + Send;
     /// Does not wait for any peer.
     fn end(&self, home: &Home, state: &State, endings: &Endings) -> impl Future<Output = Result<()>> + Send;
@@ -73,7 +68,7 @@ pub struct Abilities {
     pub names_have_digests: bool,
     /// The daemon can tell what it was last given, so each full pass lets the back end compare.
     pub knows_what_it_loaded: bool,
-    /// Each exchange raises an event at once, so the absence of events shows that the SAs are unchanged.
+    /// Each exchange raises an event at once, so the SAs need not be listed to learn that they are unchanged.
     pub reports_every_exchange: bool,
     /// The daemon retransmits until the agent applies the connection's DPD timeout.
     pub needs_dpd_timeout: bool,
@@ -84,6 +79,14 @@ pub struct Abilities {
 pub enum Interface {
     Vici,
     Files,
+}
+
+pub struct RenderInput<'a> {
+    pub home: &'a Home,
+    pub job: &'a Job,
+    pub selection: &'a Selection,
+    /// A configuration that would cost one of these connections its definition is faulty.
+    pub required: &'a BTreeSet<ConnectionId>,
 }
 
 #[derive(Default)]
@@ -106,7 +109,8 @@ pub struct Digests {
 }
 
 /// The difference between what the daemon has and what it should have.
-pub struct Changes<'a> {
+pub struct Changes<'a, C> {
+    pub configuration: &'a C,
     pub selection: &'a Selection,
     /// These connections are new or changed.
     pub load: &'a BTreeSet<ConnectionId>,

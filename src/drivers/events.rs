@@ -13,7 +13,7 @@ pub(crate) trait EventSource: Send + 'static {
         &mut self,
         beat: Pin<&mut (impl Future<Output = ()> + Send)>,
     ) -> impl Future<Output = Result<Option<Vec<Event>>>> + Send;
-    /// Makes the daemon answer, and returns what happened meanwhile.
+    /// Makes the daemon answer, if this source can, and returns what has happened meanwhile.
     fn check(&mut self) -> impl Future<Output = Result<Vec<Event>>> + Send;
     /// Drops an IKE SA whose peer is silent, for a daemon with `Abilities::needs_dpd_timeout`.
     fn abandon(&mut self, _ike: u64) -> impl Future<Output = Result<()>> + Send {

@@ -12,6 +12,7 @@ mod libreswan;
 mod names;
 mod selection;
 mod starter;
+mod startup;
 mod state;
 mod supervisor;
 mod templates;
@@ -21,10 +22,7 @@ use anyhow::{Context, Result};
 pub use context::Observations;
 pub(crate) use context::RouterContext;
 
-use self::{
-    charon::Installation, libreswan::Pluto, starter::Starter, supervisor::Supervisor, templates::Templated,
-    vici::Vici,
-};
+use self::{charon::Installation, libreswan::Pluto, starter::Starter, supervisor::Supervisor, vici::Vici};
 pub use crate::compat::drivers::{Driver, Events, Site, strongswan};
 use crate::{
     config::{DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
@@ -34,8 +32,8 @@ use crate::{
 /// The driver that the options select.
 pub(crate) enum AnyDriver {
     Vici(Supervisor<Vici>),
-    Starter(Supervisor<Templated<Starter>>),
-    Libreswan(Supervisor<Templated<Pluto>>),
+    Starter(Supervisor<Starter>),
+    Libreswan(Supervisor<Pluto>),
 }
 
 impl AnyDriver {
@@ -43,12 +41,8 @@ impl AnyDriver {
     pub fn new(options: &IpsecOptions, pinned: Option<DriverKind>, notify: Notify) -> Result<Self> {
         Ok(match pinned {
             Some(DriverKind::Vici) => Self::Vici(Supervisor::new(Vici::find(options)?, notify)),
-            Some(DriverKind::Starter) => {
-                Self::Starter(Supervisor::new(Templated::new(Starter::find(options)?, options)?, notify))
-            }
-            Some(DriverKind::Libreswan) => {
-                Self::Libreswan(Supervisor::new(Templated::new(Pluto::find(options)?, options)?, notify))
-            }
+            Some(DriverKind::Starter) => Self::Starter(Supervisor::new(Starter::find(options)?, notify)),
+            Some(DriverKind::Libreswan) => Self::Libreswan(Supervisor::new(Pluto::find(options)?, notify)),
             None => Self::choose(options, notify)?,
         })
     }

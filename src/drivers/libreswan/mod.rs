@@ -9,6 +9,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,16 +17,16 @@ use caps::{CapSet, Capability};
 use nix::unistd::Uid;
 use tokio::time::sleep;
 
-use self::log::Reader;
 use super::{
-    backend::Endings,
+    backend::{Abilities, Backend, Changes, Endings, Loaded, RenderInput, Rendered, Start},
     context::Home,
     selection::Refusals,
+    startup::await_answer,
     state::{Child, Definition, State},
-    templates::{BuiltIn, Daemon, Dialect, Edits, Files, ask, await_start, last_words},
+    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask, last_words},
 };
 use crate::{
-    config::{IpsecOptions, PlutoOptions},
+    config::IpsecOptions,
     model::{ConnectionId, Invalid, Settings, Tunnel, owner},
     namespace::{self, Launch, find_program},
     storage,
@@ -33,12 +34,18 @@ use crate::{
 
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/libexec/ipsec", "/usr/local/libexec/ipsec", "/usr/lib/ipsec"];
 const CONTROL: [&str; 2] = ["--ctlsocket", "/run/pluto/pluto.ctl"];
+const LOG: &str = "pluto.log";
+const BUILT_IN: BuiltIn = BuiltIn {
+    conf: include_str!("../../../etc/templates/libreswan/ipsec.conf.j2"),
+    secrets: include_str!("../../../etc/templates/libreswan/ipsec.secrets.j2"),
+    strongswan: "",
+};
 
 pub struct Pluto {
     programs: PathBuf,
     certutil: PathBuf,
-    version: u32,
-    options: PlutoOptions,
+    templates: Templates,
+    watches: Watches,
 }
 
 impl Pluto {
@@ -56,11 +63,19 @@ impl Pluto {
         let version =
             major_version(&said).with_context(|| format!("pluto does not give its version: {said}"))?;
         ensure!(version >= 4, "Libreswan {version} is too old: version 4 or 5 is needed");
-        Ok(Self { programs, certutil, version, options: options.pluto.clone() })
+        let templates = Templates {
+            daemon: Self::DAEMON,
+            built_in: BUILT_IN,
+            dialect: dialect::DIALECT,
+            version: Some(version),
+            skipped: |_| Refusals::new(),
+            options: options.clone(),
+        };
+        Ok(Self { programs, certutil, templates, watches: Watches::new(LOG)? })
     }
 
     fn whack(&self, home: &Home, arguments: &[&str]) -> Launch {
-        Self::launch(home, self.programs.join("whack")).args(CONTROL).args(arguments)
+        launch(home, self.programs.join("whack")).args(CONTROL).args(arguments)
     }
 
     /// A refusal is routine: the thing has gone by itself, or failed at once and the log says why.
@@ -72,28 +87,21 @@ impl Pluto {
         Ok(())
     }
 
+    async fn negotiate(&self, home: &Home, _: &State, definition: &Definition) -> Result<()> {
+        self.tell(home, &["--name", &definition.name, "--asynchronous", "--initiate"]).await
+    }
+
     fn write(home: &Home, files: &Files) -> Result<()> {
         Files::write(&home.etc().join("ipsec.secrets"), &files.secrets, "")?;
         Files::write(&home.etc().join("ipsec.conf"), &files.conf, "")
     }
 }
 
-impl Daemon for Pluto {
-    const NAME: &str = "pluto";
-    const RUN: &str = "/run";
-    const LOG: &str = "pluto.log";
-    const LOADING_ENDS_SAS: bool = true;
-    const TEMPLATES: BuiltIn = BuiltIn {
-        conf: include_str!("../../../etc/templates/libreswan/ipsec.conf.j2"),
-        secrets: include_str!("../../../etc/templates/libreswan/ipsec.secrets.j2"),
-        strongswan: "",
-    };
-    const DIALECT: Dialect = dialect::DIALECT;
-    type Reader = Reader;
-
-    fn version(&self) -> Option<u32> {
-        Some(self.version)
-    }
+impl Backend for Pluto {
+    const DAEMON: &str = "pluto";
+    const ABILITIES: Abilities = Abilities { loading_ends_sas: true, ..templates::ABILITIES };
+    type Configuration = Files;
+    type Events = LogFollower<log::Reader>;
 
     fn check(tunnel: &Tunnel) -> Result<(), Invalid> {
         dialect::check(tunnel)
@@ -101,10 +109,6 @@ impl Daemon for Pluto {
 
     fn follows_policy(child: &Child, settings: &Settings) -> bool {
         dialect::follows_policy(child, settings)
-    }
-
-    fn syntax_check(&self, home: &Home, path: &str) -> Launch {
-        Self::launch(home, self.programs.join("addconn")).args(["--config", path, "--checkconfig"])
     }
 
     async fn list(&self, home: &Home) -> Result<Option<State>> {
@@ -115,6 +119,11 @@ impl Daemon for Pluto {
             status::add_traffic(&mut state, &traffic.unwrap_or_default());
         }
         Ok(Some(state))
+    }
+
+    async fn render(&self, input: &RenderInput<'_>) -> Result<Rendered<Files>> {
+        let addconn = launch(input.home, self.programs.join("addconn"));
+        self.templates.render(input, addconn.args(["--config", templates::DRAFT, "--checkconfig"])).await
     }
 
     async fn start(&self, home: &Home, files: &Files) -> Result<()> {
@@ -128,50 +137,56 @@ impl Daemon for Pluto {
             storage::write(&etc.join(name), text)?;
         }
         let database = ["-N", "-d", "sql:/etc/nss", "--empty-password"];
-        Self::launch(home, &self.certutil).args(database).run(&home.namespace, b"").await?;
+        launch(home, &self.certutil).args(database).run(&home.namespace, b"").await?;
 
-        let launch = Self::launch(home, self.programs.join("pluto"))
+        let command = launch(home, self.programs.join("pluto"))
             .args(["--nofork", "--config", "/etc/pluto.conf", "--secretsfile", "/etc/ipsec.secrets"])
             .args(["--rundir", "/run/pluto", "--nssdir", "/etc/nss", "--logfile", "/run/pluto.log"])
             .args(["--nhelpers", "0"])
             // pluto exits when an audit record is refused, as it is without CAP_AUDIT_WRITE.
             .args((!may_audit()).then_some("--log-no-audit"));
         let output = home.directory.join("pluto.out");
-        let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
-        await_start(self, home, pid, output).await
+        let pid = command.start_daemon(&home.namespace, &home.directory, &output).await?;
+        let logs = [output, home.run().join(LOG)];
+        await_answer((Self::DAEMON, pid), &logs, Duration::from_millis(40), || self.list(home)).await?;
+        Ok(())
     }
 
     async fn shut_down(&self, home: &Home) -> Result<()> {
         ask(home, self.whack(home, &["--shutdown"])).await?;
-        let mut pause = self.options.shutdown_check_timeout;
-        for _ in 0..self.options.shutdown_check_retries {
+        let options = &self.templates.options.pluto;
+        let mut pause = options.shutdown_check_timeout;
+        for _ in 0..options.shutdown_check_retries {
             if namespace::daemons(Some(&home.namespace), &home.directory).await?.is_empty() {
                 break;
             }
             sleep(pause).await;
-            let next = pause.as_secs_f64() * self.options.shutdown_check_back_off;
-            pause = std::time::Duration::try_from_secs_f64(next).unwrap_or(pause);
+            let next = pause.as_secs_f64() * options.shutdown_check_back_off;
+            pause = Duration::try_from_secs_f64(next).unwrap_or(pause);
         }
         Ok(())
     }
 
-    async fn load(&self, home: &Home, edits: &Edits<'_>) -> Result<Refusals> {
+    async fn load(&self, home: &Home, changes: &Changes<'_, Files>) -> Result<Loaded> {
         // A connection with several subnets is deleted by the name before the slash.
-        for name in BTreeSet::from_iter(edits.unload.iter().filter_map(|name| name.split('/').next())) {
+        for name in BTreeSet::from_iter(changes.unload.iter().filter_map(|name| name.split('/').next())) {
             self.tell(home, &["--name", name, "--delete"]).await?;
         }
-        Self::write(home, edits.files)?;
+        Self::write(home, changes.configuration)?;
         // This reads the keys, and finds new addresses.
         self.tell(home, &["--listen"]).await?;
 
-        let sections =
-            edits.load.iter().filter_map(|&section| Some((section.name()?, edits.files.auto(section))));
+        let files = changes.configuration;
+        let is_changed = |name| owner(name).map_or(changes.load_shared, |id| changes.load.contains(&id));
+        let sections = files.sections().filter_map(|section| Some((section.name()?, section)));
+        let sections = sections.filter(|&(name, _)| name != "%default" && is_changed(name));
         // The Python agent's templates may leave `auto` out of a connection's own section.
-        let sections =
-            sections.filter(|&(name, auto)| auto != "ignore" || name.parse::<ConnectionId>().is_ok());
+        let sections = sections
+            .map(|(name, section)| (name, files.auto(section)))
+            .filter(|&(name, auto)| auto != "ignore" || name.parse::<ConnectionId>().is_ok());
         let mut refusals = Refusals::new();
         for (name, auto) in sections {
-            let add = Self::launch(home, self.programs.join("addconn"))
+            let add = launch(home, self.programs.join("addconn"))
                 .args(["--config", "/etc/ipsec.conf"])
                 .args(CONTROL);
             let output = add.args([name]).output(&home.namespace, b"").await?;
@@ -184,11 +199,11 @@ impl Daemon for Pluto {
             }
             // Version 4's addconn shows pluto's answer only on a terminal, and succeeds regardless.
             let said = last_words(&output);
-            let why = refusal(&said, name).or_else(|| refusal(&log_tail(&home.run().join(Self::LOG)), name));
+            let why = refusal(&said, name).or_else(|| refusal(&log_tail(&home.run().join(LOG)), name));
             let why = why.or((!output.status.success()).then_some(said));
             refusals.extend(owner(name).zip(why.map(|why| Invalid(format!("Libreswan refuses it: {why}")))));
         }
-        Ok(refusals)
+        Ok(Loaded { refusals, ..Loaded::default() })
     }
 
     async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
@@ -199,9 +214,21 @@ impl Daemon for Pluto {
         Ok(())
     }
 
-    async fn initiate(&self, home: &Home, _: &State, definition: &Definition) -> Result<()> {
-        self.tell(home, &["--name", &definition.name, "--asynchronous", "--initiate"]).await
+    async fn initiate(&self, home: &Home, state: &State, starts: &[Start<'_>]) -> Result<()> {
+        for start in starts {
+            self.negotiate(home, state, start.definition).await?;
+        }
+        Ok(())
     }
+
+    async fn events(&self, home: &Home) -> Result<Self::Events> {
+        LogFollower::new(&self.watches, &home.run())
+    }
+}
+
+/// The program sees the router's files as `/etc` and `/run`.
+fn launch(home: &Home, program: impl Into<PathBuf>) -> Launch {
+    Launch::new(program).mount(home.etc(), "/etc").mount(home.run(), "/run")
 }
 
 /// A daemon that is not root gets only the capabilities that IPsec needs.

@@ -15,15 +15,15 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use tokio::time::{Instant, sleep};
 
-use self::log::Reader;
 use super::{
-    backend::{Endings, Sa},
+    backend::{Abilities, Backend, Changes, Endings, Loaded, RenderInput, Rendered, Sa, Start},
     charon::{self, Installation, limits},
     context::Home,
     names::digest,
     selection::Refusals,
-    state::{Child, Definition, State},
-    templates::{BuiltIn, Daemon, Dialect, Edits, Files, ask, await_start},
+    startup::await_answer,
+    state::{Child, State},
+    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask},
 };
 use crate::{
     config::IpsecOptions,
@@ -53,10 +53,17 @@ const SETTINGS: &str = "charon {
     }
 }
 ";
+const LOG: &str = "charon.log";
+const BUILT_IN: BuiltIn = BuiltIn {
+    conf: include_str!("../../../etc/templates/strongswan/ipsec.conf.j2"),
+    secrets: include_str!("../../../etc/templates/strongswan/ipsec.secrets.j2"),
+    strongswan: include_str!("../../../etc/templates/strongswan/strongswan.conf.j2"),
+};
 
 pub struct Starter {
     programs: PathBuf,
-    config_area: PathBuf,
+    templates: Templates,
+    watches: Watches,
 }
 
 impl Starter {
@@ -69,17 +76,18 @@ impl Starter {
             "starter, stroke or the stroke plugin is missing from {} (Debian has them in strongswan-starter)",
             programs.display()
         );
-        Ok(Self { programs: installation.programs, config_area: options.strongswan_config_area.clone() })
+        let (daemon, dialect, options) = (Self::DAEMON, dialect::DIALECT, options.clone());
+        let templates = Templates { daemon, built_in: BUILT_IN, dialect, version: None, skipped, options };
+        Ok(Self { programs: installation.programs, templates, watches: Watches::new(LOG)? })
     }
 
     fn stroke(&self, home: &Home, arguments: &[&str]) -> Launch {
-        Self::launch(home, self.programs.join("stroke")).env("STRONGSWAN_CONF", "/dev/null").args(arguments)
+        launch(home, self.programs.join("stroke")).env("STRONGSWAN_CONF", "/dev/null").args(arguments)
     }
 
-    fn starter(&self, home: &Home) -> Launch {
-        Self::launch(home, self.programs.join("starter"))
-            .env("STRONGSWAN_CONF", "/etc/strongswan.conf")
-            .expecting_root()
+    fn syntax_check(&self, home: &Home, path: &str) -> Launch {
+        let command = launch(home, self.programs.join("starter")).env("STRONGSWAN_CONF", "/dev/null");
+        command.args(["--conftest", "--conf", path])
     }
 
     /// Returns the name of the last `conn`. The starter acknowledges nothing, but it loads in order.
@@ -108,18 +116,11 @@ impl Starter {
     }
 }
 
-impl Daemon for Starter {
-    const NAME: &str = "charon";
-    const RUN: &str = "/var/run";
-    const LOG: &str = "charon.log";
-    const LOADING_ENDS_SAS: bool = false;
-    const TEMPLATES: BuiltIn = BuiltIn {
-        conf: include_str!("../../../etc/templates/strongswan/ipsec.conf.j2"),
-        secrets: include_str!("../../../etc/templates/strongswan/ipsec.secrets.j2"),
-        strongswan: include_str!("../../../etc/templates/strongswan/strongswan.conf.j2"),
-    };
-    const DIALECT: Dialect = dialect::DIALECT;
-    type Reader = Reader;
+impl Backend for Starter {
+    const DAEMON: &str = "charon";
+    const ABILITIES: Abilities = templates::ABILITIES;
+    type Configuration = Files;
+    type Events = LogFollower<log::Reader>;
 
     fn check(tunnel: &Tunnel) -> Result<(), Invalid> {
         limits::check(&tunnel.settings)
@@ -129,45 +130,36 @@ impl Daemon for Starter {
         charon::follows_policy(child, settings)
     }
 
-    fn syntax_check(&self, home: &Home, path: &str) -> Launch {
-        let launch = Self::launch(home, self.programs.join("starter")).env("STRONGSWAN_CONF", "/dev/null");
-        launch.args(["--conftest", "--conf", path])
-    }
-
-    fn skipped(check: &Output) -> Refusals {
-        let text = String::from_utf8_lossy(&[&check.stdout[..], &check.stderr].concat()).into_owned();
-        let (mut refusals, mut complaint) = (Refusals::new(), "");
-        for line in text.lines().filter_map(|line| line.strip_prefix("# ")) {
-            match line.strip_prefix("ignored conn '").and_then(owner) {
-                Some(id) => {
-                    refusals.insert(id, Invalid(format!("the starter skips conn {id}: {complaint}")));
-                }
-                None => complaint = line,
-            }
-        }
-        refusals
-    }
-
     async fn list(&self, home: &Home) -> Result<Option<State>> {
         Ok(ask(home, self.stroke(home, &["statusall"])).await?.as_deref().and_then(status::parse))
+    }
+
+    async fn render(&self, input: &RenderInput<'_>) -> Result<Rendered<Files>> {
+        self.templates.render(input, self.syntax_check(input.home, templates::DRAFT)).await
     }
 
     async fn start(&self, home: &Home, files: &Files) -> Result<()> {
         // Red Hat's build keeps its pid files one level down.
         storage::create_directory(&home.run().join("strongswan"))?;
-        if self.config_area.is_dir() {
-            copy_tree(&self.config_area, &home.etc().join("strongswan.d"))?;
+        storage::create_directory(&home.etc())?;
+        let config_area = &self.templates.options.strongswan_config_area;
+        if config_area.is_dir() {
+            copy_tree(config_area, &home.etc().join("strongswan.d"))?;
         }
         let (last, output) = (Self::write(home, files)?, home.directory.join("starter.out"));
-        let launch = self.starter(home).args(["--daemon", "charon", "--nofork", "--conf", "/etc/ipsec.conf"]);
-        let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
-        await_start(self, home, pid, output).await?;
+        let command =
+            launch(home, self.programs.join("starter")).env("STRONGSWAN_CONF", "/etc/strongswan.conf");
+        let command =
+            command.expecting_root().args(["--daemon", "charon", "--nofork", "--conf", "/etc/ipsec.conf"]);
+        let pid = command.start_daemon(&home.namespace, &home.directory, &output).await?;
+        let logs = [output, home.run().join(LOG)];
+        await_answer((Self::DAEMON, pid), &logs, Duration::from_millis(40), || self.list(home)).await?;
         self.await_conn(home, &last).await
     }
 
-    async fn load(&self, home: &Home, edits: &Edits<'_>) -> Result<Refusals> {
+    async fn load(&self, home: &Home, changes: &Changes<'_, Files>) -> Result<Loaded> {
         let settings = || storage::read(&home.etc().join("strongswan.conf"));
-        let (before, last) = (settings()?, Self::write(home, edits.files)?);
+        let (before, last) = (settings()?, Self::write(home, changes.configuration)?);
         let has_new_settings = settings()? != before;
         self.stroke(home, &["rereadsecrets"]).run(&home.namespace, b"").await?;
 
@@ -181,7 +173,8 @@ impl Daemon for Starter {
             kill(pid, Signal::SIGHUP).with_context(|| format!("cannot signal {name}"))?;
         }
         self.await_conn(home, &last).await?;
-        Ok(Self::skipped(&self.syntax_check(home, "/etc/ipsec.conf").output(&home.namespace, b"").await?))
+        let check = self.syntax_check(home, "/etc/ipsec.conf").output(&home.namespace, b"").await?;
+        Ok(Loaded { refusals: skipped(&check), ..Loaded::default() })
     }
 
     async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
@@ -195,10 +188,35 @@ impl Daemon for Starter {
         Ok(())
     }
 
-    async fn initiate(&self, home: &Home, _: &State, definition: &Definition) -> Result<()> {
-        self.stroke(home, &["up-nb", &definition.name]).run(&home.namespace, b"").await?;
+    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<()> {
+        for start in starts {
+            self.stroke(home, &["up-nb", &start.definition.name]).run(&home.namespace, b"").await?;
+        }
         Ok(())
     }
+
+    async fn events(&self, home: &Home) -> Result<Self::Events> {
+        LogFollower::new(&self.watches, &home.run())
+    }
+}
+
+/// The program sees the router's files as `/etc` and `/var/run`.
+fn launch(home: &Home, program: impl Into<PathBuf>) -> Launch {
+    Launch::new(program).mount(home.etc(), "/etc").mount(home.run(), "/var/run")
+}
+
+fn skipped(check: &Output) -> Refusals {
+    let text = String::from_utf8_lossy(&[&check.stdout[..], &check.stderr].concat()).into_owned();
+    let (mut refusals, mut complaint) = (Refusals::new(), "");
+    for line in text.lines().filter_map(|line| line.strip_prefix("# ")) {
+        match line.strip_prefix("ignored conn '").and_then(owner) {
+            Some(id) => {
+                refusals.insert(id, Invalid(format!("the starter skips conn {id}: {complaint}")));
+            }
+            None => complaint = line,
+        }
+    }
+    refusals
 }
 
 /// Links are followed, because their targets are hidden from a daemon with its own `/etc`.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::record::{Record, settings_digest};
 use crate::{
     drivers::{
-        backend::{Abilities, Digests},
+        backend::{Abilities, Changes, Digests},
         selection::{Refusals, Selection},
         state::{Definition, State},
     },
@@ -20,8 +20,8 @@ const OUTDATED: &str = "outdated";
 
 pub struct LoadPlan {
     pub load: BTreeSet<ConnectionId>,
-    pub load_shared: bool,
-    pub unload: Vec<String>,
+    load_shared: bool,
+    unload: Vec<String>,
     pub has_changes: bool,
     deferred: BTreeSet<ConnectionId>,
     next: Record,
@@ -73,6 +73,16 @@ pub fn plan(
 }
 
 impl LoadPlan {
+    pub fn changes<'a, C>(&'a self, selection: &'a Selection, configuration: &'a C) -> Changes<'a, C> {
+        Changes {
+            configuration,
+            selection,
+            load: &self.load,
+            load_shared: self.load_shared,
+            unload: &self.unload,
+        }
+    }
+
     /// Records why each running connection that loading has left with no definition has none.
     pub fn note_refusals(&mut self, selection: &Selection, state: &State, mut said: Refusals, daemon: &str) {
         for (&id, entry) in &mut self.next.connections {

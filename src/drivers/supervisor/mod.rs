@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 
 use self::{loggers::log, record::Record, watcher::Watcher};
 use super::{
-    backend::{Backend, Changes, Endings, Loaded, Rendered},
+    backend::{Backend, Endings, Loaded, RenderInput, Rendered},
     context::{Home, Observations, RouterContext},
     selection::Selection,
     state::{Definition, State},
@@ -33,7 +33,7 @@ use super::{
 use crate::model::{ConnectionId, Depth, Invalid, Job, Notify, Observed, Order, RouterId};
 
 pub struct Supervisor<B> {
-    backend: B,
+    backend: Arc<B>,
     notify: Notify,
     daemons: Mutex<HashMap<RouterId, Daemon>>,
 }
@@ -57,7 +57,7 @@ struct Applied {
 
 impl<B: Backend> Supervisor<B> {
     pub fn new(backend: B, notify: Notify) -> Self {
-        Self { backend, notify, daemons: Mutex::default() }
+        Self { backend: Arc::new(backend), notify, daemons: Mutex::default() }
     }
 
     pub fn forget(&self, router: RouterId) {
@@ -121,7 +121,10 @@ impl<B: Backend> Supervisor<B> {
         let mut selection = select::select(&job.wanted, &record, &loaded_ike_names, B::ABILITIES, B::check);
 
         let required = select::in_service(&selection, &record);
-        let rendered = self.backend.render(home, job, &selection, &required).await?;
+        let rendered = self
+            .backend
+            .render(&RenderInput { home, job, selection: &selection, required: &required })
+            .await?;
         if let Some(fault) = &rendered.fault {
             select::refuse_outdated(&mut selection, &Invalid(fault.clone()));
             if previous.is_none_or(|previous| previous.fault != rendered.fault) {
@@ -136,9 +139,7 @@ impl<B: Backend> Supervisor<B> {
         let mut loaded = Loaded::default();
         // Loading comes before ending SAs, or the peer could bring the old settings back up.
         if must_load {
-            let (load, load_shared, unload) = (&plan.load, plan.load_shared, &plan.unload);
-            let changes = Changes { selection: &selection, load, load_shared, unload };
-            loaded = self.backend.load(home, &rendered.configuration, &changes).await?;
+            loaded = self.backend.load(home, &plan.changes(&selection, &rendered.configuration)).await?;
         }
         // Watching comes before listing, so that no change falls between the two.
         self.watch(home).await?;
@@ -193,7 +194,7 @@ impl<B: Backend> Supervisor<B> {
     async fn watch(&self, home: &Home) -> Result<()> {
         let router = home.namespace.router();
         if !self.is_watching(router) {
-            let watcher = Watcher::start::<B>(self.backend.events(home).await?, router, self.notify.clone());
+            let watcher = Watcher::start(self.backend.clone(), home.clone(), self.notify.clone()).await?;
             self.daemons.lock().insert(router, Daemon { watcher, applied: None });
         }
         Ok(())

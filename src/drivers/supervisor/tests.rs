@@ -17,15 +17,15 @@ use crate::{
         selection::{Selection, examples::*},
         starter::Starter,
         state::{Child, Definition, Ike, State},
-        templates::{Files, Templated},
+        templates::Files,
         vici::Vici,
     },
     model::{examples::*, *},
 };
 
 const VICI: Abilities = Vici::ABILITIES;
-const STARTER: Abilities = Templated::<Starter>::ABILITIES;
-const PLUTO: Abilities = Templated::<Pluto>::ABILITIES;
+const STARTER: Abilities = Starter::ABILITIES;
+const PLUTO: Abilities = Pluto::ABILITIES;
 const FIRST: Order = Order::Initiate { again: false, split: false };
 const AGAIN: Order = Order::Initiate { again: true, split: false };
 

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -10,10 +10,11 @@ use super::{failures::Exchanges, loggers::log};
 use crate::{
     drivers::{
         backend::Backend,
+        context::Home,
         events::{Event, EventSource},
         selection::Selection,
     },
-    model::{Notice, Notify, RouterId},
+    model::{Notice, Notify},
     retry::next_beat,
 };
 
@@ -23,16 +24,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn start<B: Backend>(source: B::Events, router: RouterId, notify: Notify) -> Self {
+    pub async fn start<B: Backend>(backend: Arc<B>, home: Home, notify: Notify) -> Result<Self> {
+        let (source, router) = (backend.events(&home).await?, home.namespace.router());
         let (sender, selection) = watch::channel(Arc::default());
         let (exchanges, activity) = (Exchanges::default(), Activity::Recent);
-        let mut follower = Follower::<B> { source, router, notify, selection, exchanges, activity };
+        let mut follower = Follower { backend, home, source, notify, selection, exchanges, activity };
         let task = tokio::spawn(async move {
             let Err(error) = follower.follow().await;
             log!(warn, B, "watch", %router, "lost the IPsec daemon: {error}");
             follower.tell(Notice::Lost);
         });
-        Self { selection: sender, task: AbortOnDropHandle::new(task) }
+        Ok(Self { selection: sender, task: AbortOnDropHandle::new(task) })
     }
 
     /// The watcher stops when it loses the daemon.
@@ -46,8 +48,9 @@ impl Watcher {
 }
 
 struct Follower<B: Backend> {
+    backend: Arc<B>,
+    home: Home,
     source: B::Events,
-    router: RouterId,
     notify: Notify,
     selection: watch::Receiver<Arc<Selection>>,
     exchanges: Exchanges,
@@ -65,10 +68,11 @@ enum Activity {
 
 impl<B: Backend> Follower<B> {
     fn tell(&self, notice: Notice) {
-        (self.notify)(self.router, notice);
+        (self.notify)(self.home.namespace.router(), notice);
     }
 
     async fn follow(&mut self) -> Result<Infallible> {
+        let mut children = Vec::new();
         loop {
             let mut beat = pin!(next_beat());
             while let Some(events) = self.source.read(beat.as_mut()).await? {
@@ -76,15 +80,28 @@ impl<B: Backend> Follower<B> {
             }
             let events = self.source.check().await?;
             self.handle(events).await?;
-            match self.activity {
-                Activity::Recent => self.activity = Activity::BeforeLastCheck,
-                Activity::BeforeLastCheck if B::ABILITIES.reports_every_exchange => {
-                    self.activity = Activity::LongAgo;
-                    self.tell(Notice::Idle);
-                }
-                Activity::BeforeLastCheck | Activity::LongAgo => {}
+            if !B::ABILITIES.reports_every_exchange {
+                self.compare_children(&mut children).await?;
+            } else if self.activity == Activity::Recent {
+                self.activity = Activity::BeforeLastCheck;
+            } else if self.activity == Activity::BeforeLastCheck {
+                self.activity = Activity::LongAgo;
+                self.tell(Notice::Idle);
             }
         }
+    }
+
+    /// Tells the core if the children are others than the `known` ones.
+    async fn compare_children(&mut self, known: &mut Vec<u64>) -> Result<()> {
+        match self.backend.list(&self.home).await {
+            Ok(Some(state)) if state.children.iter().map(|child| &child.id).eq(&*known) => return Ok(()),
+            Ok(Some(state)) => *known = state.children.iter().map(|child| child.id).collect(),
+            Ok(None) => bail!("{} does not answer", B::DAEMON),
+            // The fault is ours, such as a failed fork, and the pass that follows will report it.
+            Err(_) => {}
+        }
+        self.tell(Notice::SasChanged);
+        Ok(())
     }
 
     async fn handle(&mut self, events: Vec<Event>) -> Result<()> {

@@ -19,6 +19,8 @@ use tokio::{net::unix::pipe::Receiver, sync::Notify};
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct Watches {
+    /// The log has this name in each watched directory.
+    pub log: &'static str,
     shared: Arc<Shared>,
     _task: AbortOnDropHandle<io::Result<()>>,
 }
@@ -44,7 +46,7 @@ impl Watches {
         let readiness = Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?;
         let shared = Arc::new(Shared { inotify, watches: Mutex::default() });
         let task = tokio::spawn(dispatch(shared.clone(), readiness, log));
-        Ok(Self { shared, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { log, shared, _task: AbortOnDropHandle::new(task) })
     }
 
     /// The kernel has one watch for a directory, so a new follower shares that of one which has yet to be dropped.

@@ -1,22 +1,19 @@
-//! A daemon's events, as its log file and its list of SAs show them.
+//! A daemon's events, as its log file shows them.
 
 use std::{
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
-    path::PathBuf,
+    path::{Path, PathBuf},
     pin::Pin,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::time::sleep;
 
-use super::{Daemon, LogReader, inotify::Watch};
-use crate::drivers::{
-    context::Home,
-    events::{Event, EventSource},
-};
+use super::inotify::{Watch, Watches};
+use crate::drivers::events::{Event, EventSource};
 
 /// A daemon logs a change just before it makes it, and many lines at a time.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -25,29 +22,27 @@ const POLL_WITHOUT_LOG: Duration = Duration::from_secs(3);
 /// Beyond this size the log starts anew, and its last part stays in a file ending in `.1`.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
-pub struct LogFollower<D: Daemon> {
-    daemon: Arc<D>,
-    home: Home,
+pub trait LogReader: Default + Send + 'static {
+    fn read(&mut self, line: &str) -> Vec<Event>;
+}
+
+pub struct LogFollower<R> {
     watch: Arc<Watch>,
     log: Log,
-    reader: D::Reader,
-    /// The last check found the children with these numbers.
-    children: Vec<u64>,
+    reader: R,
 }
 
-impl<D: Daemon> LogFollower<D> {
-    pub fn new(daemon: Arc<D>, home: Home, watch: Arc<Watch>) -> Self {
-        let log = Log::from_its_end(home.run().join(D::LOG));
-        Self { daemon, home, watch, log, reader: D::Reader::default(), children: Vec::new() }
-    }
-
-    fn read_log(&mut self) -> Vec<Event> {
-        let text = self.log.new_lines().unwrap_or_default();
-        text.lines().flat_map(|line| self.reader.read(line)).collect()
+impl<R: LogReader> LogFollower<R> {
+    pub fn new(watches: &Watches, run: &Path) -> Result<Self> {
+        Ok(Self {
+            watch: watches.watch(run)?,
+            log: Log::from_its_end(run.join(watches.log)),
+            reader: R::default(),
+        })
     }
 }
 
-impl<D: Daemon> EventSource for LogFollower<D> {
+impl<R: LogReader> EventSource for LogFollower<R> {
     async fn read(
         &mut self,
         beat: Pin<&mut (impl Future<Output = ()> + Send)>,
@@ -61,24 +56,12 @@ impl<D: Daemon> EventSource for LogFollower<D> {
             () = self.watch.changed.notified() => sleep(SETTLE).await,
             () = sleep(POLL_WITHOUT_LOG), if !self.log.path.exists() => return Ok(None),
         }
-        Ok(Some(self.read_log()))
+        self.check().await.map(Some)
     }
 
     async fn check(&mut self) -> Result<Vec<Event>> {
-        let has_changed = match self.daemon.list(&self.home).await {
-            Ok(Some(state)) => {
-                let children: Vec<_> = state.children.iter().map(|child| child.id).collect();
-                let has_changed = children != self.children;
-                self.children = children;
-                has_changed
-            }
-            Ok(None) => bail!("{} does not answer", D::NAME),
-            // The fault is ours, such as a failed fork, and the pass that follows will report it.
-            Err(_) => true,
-        };
-        let mut events = self.read_log();
-        events.extend(has_changed.then_some(Event::SasChanged));
-        Ok(events)
+        let text = self.log.new_lines().unwrap_or_default();
+        Ok(text.lines().flat_map(|line| self.reader.read(line)).collect())
     }
 }
 

@@ -4,20 +4,29 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::Dialect;
+use super::Templates;
 use crate::{
-    config::IpsecOptions,
     drivers::{algorithms::MAX_PAIRS, selection::Selection},
-    model::{ConnectionId, DpdAction, Initiator, Job, Labels, Psk, Tunnel},
+    model::{
+        Cipher, ConnectionId, DhGroup, DpdAction, Hash, Identity, IkePolicy, IkeVersion, Initiator,
+        IpsecPolicy, Job, Labels, Psk, Tunnel,
+    },
 };
 
-pub fn variables(
-    job: &Job,
-    selection: &Selection,
-    dialect: &Dialect,
-    options: &IpsecOptions,
-    version: Option<u32>,
-) -> Value {
+/// The API's values in a daemon's words.
+pub struct Dialect {
+    pub ike_version: fn(IkeVersion) -> &'static str,
+    pub cipher: fn(Cipher) -> String,
+    pub hash: fn(Hash) -> &'static str,
+    pub group: fn(DhGroup) -> &'static str,
+    pub ike_proposal: fn(&IkePolicy) -> String,
+    pub ipsec_proposal: fn(&IpsecPolicy) -> String,
+    /// An identity is one token of both `ipsec.conf` and `ipsec.secrets`.
+    pub identity: fn(&Identity) -> String,
+}
+
+pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Value {
+    let Templates { dialect, options, version, .. } = templates;
     let connections: Vec<_> =
         selection.tunnels().map(|(id, tunnel)| connection(job, id, tunnel, dialect)).collect();
     let settings = || selection.tunnels().map(|(_, tunnel)| &tunnel.settings);

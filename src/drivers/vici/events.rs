@@ -5,13 +5,13 @@ use std::{mem, path::Path, pin::Pin, time::Duration};
 use anyhow::Result;
 use tokio::time::timeout;
 
-use super::protocol::{Client, Error, Packet, Request, Section};
 use crate::{
     drivers::{
         charon::log::{begins_liveness_check, meaning},
         events::{Event, EventSource, LogLine, Meaning},
     },
     retry::next_multiple,
+    vici::{Client, Error, Packet, Request, Section},
 };
 
 /// Waking for each line of each liveness check would be most of an idle agent's work.

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 
-use super::protocol::{Client, Request};
 use crate::{
     drivers::context::Home,
     namespace::{self, Launch},
     storage,
+    vici::{Client, Request},
 };
 
 pub struct Handover<'a> {

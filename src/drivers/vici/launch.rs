@@ -1,16 +1,14 @@
 //! Starts a charon with few plugins, and no starter.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
-use anyhow::{Result, bail};
-use tokio::time::{Instant, sleep};
+use anyhow::Result;
 
-use super::protocol::Client;
 use crate::{
-    drivers::{charon::Installation, context::Home},
+    drivers::{charon::Installation, context::Home, startup::await_answer},
     namespace::Launch,
-    retry::Backoff,
     storage,
+    vici::Client,
 };
 
 const PLUGINS: [&str; 11] = [
@@ -28,7 +26,6 @@ const PLUGINS: [&str; 11] = [
 ];
 const PLUGINS_WITHOUT_OPENSSL: [&str; 8] =
     ["random", "aes", "des", "sha1", "sha2", "hmac", "gmp", "curve25519"];
-const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Expects an empty directory.
 pub async fn start(installation: &Installation, home: &Home, config_area: &Path) -> Result<Client> {
@@ -43,20 +40,8 @@ pub async fn start(installation: &Installation, home: &Home, config_area: &Path)
     // Its threads are nearly always idle, and glibc would give each a heap of its own.
     let launch = launch.env("MALLOC_ARENA_MAX", "1");
     let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
-
-    let deadline = Instant::now() + START_DEADLINE;
-    let mut pause = Backoff::exact(Duration::from_millis(4), Duration::from_millis(20));
-    loop {
-        sleep(pause.next_delay()).await;
-        match Client::connect(&run).await {
-            Ok(client) => return Ok(client),
-            Err(_) if Instant::now() < deadline && Path::new(&format!("/proc/{pid}/ns/net")).exists() => {}
-            Err(_) => {
-                let said = fs::read_to_string(&output).unwrap_or_default();
-                bail!("charon does not start: {}", said.lines().last().unwrap_or("it says nothing"));
-            }
-        }
-    }
+    let connect = || async { Ok(Client::connect(&run).await.ok()) };
+    await_answer(("charon", pid), &[output], Duration::from_millis(4), connect).await
 }
 
 /// The operator's files come last, so that their settings and further plugins apply.

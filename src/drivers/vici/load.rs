@@ -9,13 +9,13 @@ use uuid::Uuid;
 
 use super::{
     layout::{Layout, Member},
-    protocol::{Client, Error, Request},
     requests,
 };
 use crate::{
     config::IpsecOptions,
     drivers::{names, selection::Refusals},
     model::{ConnectionId, Invalid, owner},
+    vici::{Client, Error, Request},
 };
 
 pub struct Load {

@@ -5,7 +5,6 @@ mod handover;
 pub mod launch;
 mod layout;
 mod load;
-pub mod protocol;
 mod requests;
 mod sas;
 
@@ -13,15 +12,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use self::{
-    events::Subscription,
-    handover::Handover,
-    layout::Layout,
-    load::Load,
-    protocol::{Client, Error, Request},
-};
+use self::{events::Subscription, handover::Handover, layout::Layout, load::Load};
 use super::{
-    backend::{Abilities, Backend, Changes, Endings, Interface, Loaded, Rendered, Sa, Start},
+    backend::{Abilities, Backend, Changes, Endings, Interface, Loaded, RenderInput, Rendered, Sa, Start},
     charon::{self, Installation, limits},
     context::Home,
     selection::{Refusals, Selection},
@@ -29,7 +22,8 @@ use super::{
 };
 use crate::{
     config::IpsecOptions,
-    model::{ConnectionId, Invalid, Job, Settings, Tunnel},
+    model::{Invalid, Settings, Tunnel},
+    vici::{Client, Error, Request},
 };
 
 pub const NO_PLUGIN: &str = "strongSwan's vici plugin is not installed (Debian has it in strongswan-swanctl)";
@@ -102,13 +96,7 @@ impl Backend for Vici {
         connection_names(&mut Client::connect(&home.run()).await?).await
     }
 
-    async fn render(
-        &self,
-        _: &Home,
-        _: &Job,
-        _: &Selection,
-        _: &BTreeSet<ConnectionId>,
-    ) -> Result<Rendered<()>> {
+    async fn render(&self, _: &RenderInput<'_>) -> Result<Rendered<()>> {
         Ok(Rendered::default())
     }
 
@@ -117,7 +105,7 @@ impl Backend for Vici {
         Ok(())
     }
 
-    async fn load(&self, home: &Home, _: &(), Changes { selection, .. }: &Changes<'_>) -> Result<Loaded> {
+    async fn load(&self, home: &Home, Changes { selection, .. }: &Changes<'_, ()>) -> Result<Loaded> {
         let client = &mut Client::connect(&home.run()).await?;
         let handover = Handover::detect(home, &self.installation.programs)?;
         let (mut layout, mut refusals) = self.arrange(client, selection).await?;

@@ -1,13 +1,11 @@
 //! The `load-shared` and `load-conn` requests for a layout. No I/O.
 
-use super::{
-    layout::{Layout, Member},
-    protocol::Request,
-};
+use super::layout::{Layout, Member};
 use crate::{
     config::IpsecOptions,
     drivers::{algorithms, state::Definition},
     model::{DpdAction, Identity, IkeVersion, Initiator, Protocol, Tunnel},
+    vici::Request,
 };
 
 /// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.

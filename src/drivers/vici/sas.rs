@@ -1,11 +1,11 @@
 //! Reads charon's answer to `list-sas`. No I/O.
 
-use super::protocol::{Message, Section};
 use crate::drivers::{
     algorithms::Suite,
     charon::selector,
     state::{Algorithms, Child, Definition, Ike, State},
 };
+use crate::vici::{Message, Section};
 
 pub fn parse(listed: &[Message]) -> State {
     let mut state = State::default();

@@ -1,0 +1,30 @@
+//! Runs a daemon's control programs.
+
+use std::{process::Output, time::Duration};
+
+use anyhow::Result;
+use tokio::time::timeout;
+
+use crate::{drivers::context::Home, namespace::Launch};
+
+/// A daemon that takes longer to answer is hung.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Returns what a control program prints, or `None` if it fails or gets no answer.
+pub async fn ask(home: &Home, launch: Launch) -> Result<Option<String>> {
+    if !home.etc().is_dir() || !home.run().is_dir() {
+        return Ok(None);
+    }
+    let Ok(output) = timeout(ANSWER_DEADLINE, launch.output(&home.namespace, b"")).await else {
+        return Ok(None);
+    };
+    let output = output?;
+    Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
+}
+
+/// Returns the end of what a program printed, on one line.
+pub fn last_words(output: &Output) -> String {
+    let text = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    lines[lines.len().saturating_sub(4)..].join("; ")
+}
