@@ -25,7 +25,7 @@ pub fn parse(listing: &str) -> Option<State> {
         match (kind, first_word, &mut parent) {
             ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => parent = None,
             ('[', "CREATED" | "CONNECTING" | "ESTABLISHED" | "REKEYING" | "PASSIVE", _) => {
-                state.ikes.push(Ike { id, name: name.into(), ..Ike::default() });
+                state.ikes.push(Ike { id, name: name.into(), age: age(text), ..Ike::default() });
                 let peer = text.split_once("]...").and_then(|(_, far)| far.split('[').next()?.parse().ok());
                 parent = Some(Child { ike: id, peer, ..Child::default() });
             }
@@ -60,6 +60,14 @@ fn labelled(line: &str) -> Option<(&str, char, u64, &str)> {
     let kind = if label.ends_with(']') { '[' } else { '{' };
     let (name, id) = label.rsplit_once(kind)?;
     Some((name, kind, id.trim_end_matches([']', '}']).parse().ok()?, text.trim()))
+}
+
+/// Reads `ESTABLISHED 5 minutes ago`. charon rounds down, so this is the most that the age can be.
+fn age(text: &str) -> Option<u64> {
+    let (count, unit) = text.strip_prefix("ESTABLISHED ")?.split_once(' ')?;
+    let units = [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86400)];
+    let (_, seconds) = units.into_iter().find(|(name, _)| unit.starts_with(name))?;
+    Some((count.parse::<u64>().ok()? + 1) * seconds - 1)
 }
 
 fn add_detail(child: &mut Child, text: &str) {
@@ -117,6 +125,7 @@ mod tests {
     fn children_are_summed_up_by_connection() {
         let state = parse(RECORDING).unwrap();
         assert_eq!((state.definitions.len(), state.ikes.len()), (4, 2));
+        assert_eq!([state.ikes[1].age, age("ESTABLISHED 5 minutes ago, a")], [Some(7), Some(359)]);
         let table = [
             (V1, IkeVersion::V1, 2, "AES_CBC_128/HMAC_SHA2_256_128/MODP_2048", (9744, 9828)),
             (V2, IkeVersion::V2, 1, "AES_CBC_128/HMAC_SHA2_256_128", (0, 0)),

@@ -7,6 +7,9 @@ mod failures;
 mod load_plan;
 mod loggers;
 mod record;
+#[cfg(test)]
+#[path = "../../../tests/release/records.rs"]
+mod released;
 mod sa_plan;
 mod select;
 mod takeover;
@@ -17,6 +20,7 @@ mod watcher;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -240,6 +244,13 @@ fn open_record<B: Backend>(job: &Job, home: &Home, listed: Option<&State>) -> Re
     let record = files.as_ref().map_or_else(Record::fresh, inherit);
     // It is written before the files are replaced, and before the daemon hears a name that depends on the salt.
     record.write(&home.directory, B::ABILITIES.interface)?;
+    let secrets = home.etc().join("ipsec.secrets").metadata().and_then(|file| file.modified());
+    let secrets_age = secrets.ok().and_then(|time| time.elapsed().ok()).unwrap_or(Duration::MAX);
+    for connection in
+        takeover::older_than(state, secrets_age).iter().filter(|id| record.connections.contains_key(id))
+    {
+        log!(warn, B, "driver", %connection, "this SA is older than ipsec.secrets: reset it if its key has changed");
+    }
     Ok((record, files.is_some()))
 }
 

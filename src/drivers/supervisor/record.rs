@@ -112,33 +112,3 @@ pub fn settings_digest(child_name: &str, settings: &Settings, abilities: Abiliti
     let timeout = settings.dpd.timeout.to_string();
     digest([child_name, settings.initiator.as_str(), settings.dpd.action.as_str(), &timeout])
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{model::examples::connection_id, storage};
-
-    #[test]
-    fn format_1_opens_and_a_later_one_is_refused() {
-        let files = r#"{"version":1,"salt":"s","setup":"a","shared":"b","files":"c","connections":
-            {"00000000-0000-0000-0000-000000000301":{"settings":"d","text":"e","refusal":"no"}}}"#;
-        let vici = r#"{"version":1,"salt":"s","inherited":{"00000000-0000-0000-0000-000000000301":"d"}}"#;
-        let table = [
-            (Interface::Files, "files.json", files, "c", "e", Some(Invalid("no".into()))),
-            (Interface::Vici, "strongswan.json", vici, "", "", None),
-        ];
-        for (interface, file, stored, whole, text, refusal) in table {
-            let directory = tempfile::tempdir().unwrap();
-            let read = |text: &str| {
-                storage::write(&directory.path().join(file), text).unwrap();
-                Record::read(directory.path(), interface)
-            };
-            let record = read(stored).unwrap().unwrap();
-            assert_eq!((record.salt.as_str(), record.whole.as_str()), ("s", whole));
-            let entry = Entry { settings: "d".into(), text: text.into(), refusal };
-            assert_eq!(record.connections, [(connection_id(1), entry)].into());
-            assert_eq!(read(&stored[..20]).unwrap(), None);
-            assert!(read(r#"{"version":2}"#).unwrap_err().to_string().contains("has format 2"));
-        }
-    }
-}

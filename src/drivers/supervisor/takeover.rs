@@ -1,6 +1,9 @@
 //! Which SAs of a daemon that runs from somebody else's `ipsec.conf` may stay. No I/O.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::record::{Entry, Record, settings_digest};
 use crate::{
@@ -36,6 +39,18 @@ pub fn inherit(
         record.connections.insert(id, Entry { settings, ..Entry::default() });
     }
     record
+}
+
+/// An SA does not show its key, so one that is older than `ipsec.secrets` may have been made with another.
+pub fn older_than(state: &State, secrets_age: Duration) -> BTreeSet<ConnectionId> {
+    let is_older =
+        |ike| state.ikes.iter().any(|each| each.id == ike && each.age > Some(secrets_age.as_secs()));
+    state
+        .children
+        .iter()
+        .filter(|child| is_older(child.ike))
+        .filter_map(|child| child.definition.owner)
+        .collect()
 }
 
 fn matches(child: &Child, settings: &Settings) -> bool {

@@ -83,14 +83,14 @@ def traps(agent, tenant):
 @pytest.mark.slow
 @pytest.mark.parametrize("driver", ["vici", "starter"])
 @pytest.mark.takes(70)
-def test_an_sa_whose_key_the_python_agent_replaced_ends_at_the_takeover(driver, agent, tenant, vm):
-    """The site keeps the old key, which the tenant has revoked."""
+def test_a_takeover_ends_an_sa_whose_key_has_changed_or_warns_that_it_may_have(driver, agent, tenant, vm):
+    """The site keeps the old keys. One is replaced while the Python agent runs, and one after it has stopped."""
     agent.stop()
-    edited, unedited = Tunnel(tenant), Tunnel(tenant)
+    edited, unedited, copied = Tunnel(tenant), Tunnel(tenant, psk="the key that stays"), Tunnel(tenant)
     secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
     python = Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
     try:
-        for tunnel in (edited, unedited):
+        for tunnel in (edited, unedited, copied):
             wait_for_python(tunnel, vm)
         revoked, kept = spis(edited), spis(unedited)
 
@@ -98,15 +98,19 @@ def test_an_sa_whose_key_the_python_agent_replaced_ends_at_the_takeover(driver, 
         edited.edit(psk="the new key")
         until(lambda: base64.b64encode(b"the new key") in secrets.read_bytes(), 120, "ipsec.secrets has the new key")
         # The starter sets its traps anew at `ipsec reload`, which follows `ipsec rereadsecrets`.
-        until(lambda: len(traps(agent, tenant) - old_traps) == 2, 120, "charon has the new key", 0.5)
+        until(lambda: len(traps(agent, tenant) - old_traps) == 3, 120, "charon has the new key", 0.5)
     finally:
         python.stop()
     assert (spis(edited), spis(unedited)) == (revoked, kept) and edited.carries(vm)
+    # ipsec.secrets has this key, but for another peer.
+    copied.edit(psk="the key that stays")
+    log = agent.follow_log()
 
     with lossless(unedited, vm):
         agent.start().wait_ready()
-        soon(lambda: not edited.children(), "the SA that was made with the old key ends", extra=15)
-        soon(lambda: agent.reason(edited) == "authentication-failed", "the new key is tried", extra=15)
-        throughout(lambda: spis(unedited) == kept, 10, "the unedited connection keeps its SA")
-    assert not edited.carries(vm)
-    assert (edited.status(), unedited.status()) == ("DOWN", "ACTIVE")
+        soon(lambda: agent.reason(copied) == "authentication-failed", "the key that the file lacks is tried", extra=15)
+        warnings = [line for line in log().splitlines() if "older than ipsec.secrets" in line]
+        assert any(edited.connection.id in line for line in warnings)
+        assert agent.ask("reset", edited.connection.id).returncode == 0
+        soon(lambda: agent.reason(edited) == "authentication-failed", "the key that the file has is tried", extra=15)
+    assert spis(unedited) == kept and not edited.carries(vm) and not copied.carries(vm)
