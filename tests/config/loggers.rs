@@ -78,18 +78,30 @@ fn loggers_of_call<'a>(
     }
 }
 
+/// Finds the loggers of the supervisor's `log!`, which joins each of its prefixes to the name that a call gives.
+fn loggers_of_macro(all: &[(String, String)]) -> Vec<String> {
+    let literals_after = |text: &'static str| {
+        all.iter().flat_map(move |(_, source)| source.split(text).skip(1).map(first_literal))
+    };
+    let mut loggers = Vec::new();
+    for prefix in literals_after("target: concat!(") {
+        loggers.extend(literals_after(" log!(").map(|name| format!("{prefix}{name}")));
+    }
+    loggers
+}
+
 #[test]
 fn every_released_logger_still_has_messages() {
     let all = modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), CRATE);
-    let mut in_use = BTreeSet::new();
+    let mut in_use = BTreeSet::from_iter(loggers_of_macro(&all));
     for file in &all {
         for call in ["trace!(", "debug!(", "info!(", "warn!(", "error!("] {
             for arguments in file.1.split(call).skip(1) {
-                in_use.extend(loggers_of_call(arguments, file, &all));
+                in_use.extend(loggers_of_call(arguments, file, &all).into_iter().map(String::from));
             }
         }
     }
-    let is_lost = |name: &&str| !in_use.contains(format!("{CRATE}::{name}").as_str());
+    let is_lost = |name: &&str| !in_use.contains(&format!("{CRATE}::{name}"));
     let lost: Vec<_> = RELEASED.into_iter().filter(is_lost).collect();
     assert!(lost.is_empty(), "nothing logs as {lost:?} any more; give the messages that moved a `target:`");
 }
