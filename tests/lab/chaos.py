@@ -128,7 +128,7 @@ class Chaos:
     def ovs_outage(self, _):
         self.outage("gw1-ovsdb")
 
-    def untruths(self):
+    def wrong_statuses(self):
         """Describes each connection that is not as the API and the site's key say it should be."""
         for tenant in self.tenants:
             for tunnel in tenant.tunnels:
@@ -177,7 +177,7 @@ def main():
             assert chaos.agent.running(), "the agent ended by itself"
 
         last_step = time.monotonic()
-        untruths, settled = settle(chaos.untruths), time.monotonic() - last_step
+        wrong_statuses, settled = settle(chaos.wrong_statuses), time.monotonic() - last_step
         connections = sum(len(tenant.tunnels) for tenant in chaos.tenants)
         for tenant in chaos.tenants:
             tenant.disconnect()
@@ -186,14 +186,14 @@ def main():
         answered = len(pinger.answered())
 
     kept_sa = spis(tunnel) == sa
-    passed = kept_sa and not untruths and not leftovers and set(+lost) <= OVN_FAULTS
+    passed = kept_sa and not wrong_statuses and not leftovers and set(+lost) <= OVN_FAULTS
     summary = {
         "seed": arguments.seed,
         "steps": dict(collections.Counter(steps).most_common()),
         "minutes": round((time.monotonic() - started) / 60, 1),
         "connections at the end": connections,
         "seconds to settle": round(settled, 1),
-        "untrue statuses": untruths,
+        "untrue statuses": wrong_statuses,
         "left over": leftovers,
         "bystander": {"pings answered": answered, "pings lost, by step": dict(+lost), "kept its SA": kept_sa},
         "passed": passed,

@@ -103,7 +103,7 @@ class Tenant:
             self.services.pop().delete()
 
     def renew(self):
-        """Makes a disconnected tenant as good as new, for a small part of what a new one costs Neutron."""
+        """Resets a disconnected tenant, for a small part of what a new one costs Neutron."""
         sql("update vpnservices set status = 'PENDING_CREATE', admin_state_up = 1 where id = %s", self.service.id)
         self.idle_vms = list(self.vms)
         for host, name, _ in self.vms:

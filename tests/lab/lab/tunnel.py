@@ -124,7 +124,7 @@ class Tunnel:
         """Has Neutron tell the agent to look again."""
         self.edit(description=f"edit {next(serial)}")
 
-    def smuggle(self, **columns):
+    def store_unchecked(self, **columns):
         """Stores what older servers accept and today's API refuses, and has the agent notified."""
         until(lambda: self.status() != "PENDING_CREATE", 150, "the connection can be edited", pause=0.2)
         assignments = ", ".join(f"{name} = %s" for name in columns)

@@ -10,7 +10,7 @@ from lab import kill
 
 from .fleet import Fleet
 from .measure import rest
-from .usage import holdings
+from .usage import resources_in_use
 
 SAMPLES = 10
 
@@ -53,7 +53,7 @@ def main() -> None:
             time.sleep(0.5)
         fleet.wait_until_true()
         rest(fleet)
-        held = {name: round(value, 2) for name, value in holdings(fleet.agent).items()}
+        held = {name: round(value, 2) for name, value in resources_in_use(fleet.agent).items()}
         print(json.dumps({"minute": round((time.monotonic() - began) / 60), "changes": changes, **held}), flush=True)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from lab import Agent, pss_mib, sh, until
 
 from .fleet import Fleet
-from .usage import cpu_seconds, holdings
+from .usage import cpu_seconds, resources_in_use
 
 Figures = dict[str, float]
 
@@ -62,7 +62,7 @@ def idle(fleet: Fleet, seconds: int) -> Figures:
     time.sleep(30)
     return {
         "idle CPU, % of a core": idle_percent(fleet, seconds),
-        **holdings(fleet.agent),
+        **resources_in_use(fleet.agent),
         "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids()),
     }
 

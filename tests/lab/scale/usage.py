@@ -12,7 +12,7 @@ def cpu_seconds(agent: Agent) -> float:
     return time.clock_gettime(~agent.process.pid << 3 | 2)
 
 
-def holdings(agent: Agent) -> dict[str, float]:
+def resources_in_use(agent: Agent) -> dict[str, float]:
     pid = agent.process.pid
     threads = list(Path(f"/proc/{pid}/task").iterdir())
     zombies = 0

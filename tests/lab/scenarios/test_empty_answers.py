@@ -31,7 +31,7 @@ def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunne
     finally:
         sh("control", "nft delete table ip lag")
     assert tunnel.carries(vm)
-    # TCP's back-off would leave the server ignorant well into the next scenario.
+    # TCP's back-off would keep the server from seeing the agent until well into the next scenario.
     outage.begin("rpc")
 
 

@@ -14,7 +14,7 @@ def test_an_email_identity(tenant, vm):
 def test_an_identity_from_an_older_server_arrives_as_typed(tenant, vm):
     """LP 2143775: an identity's text became configuration."""
     tunnel = Tunnel(tenant, site_id="@R&D")
-    tunnel.smuggle(peer_id="R&D")
+    tunnel.store_unchecked(peer_id="R&D")
     established(tunnel, vm)
 
 
@@ -23,7 +23,9 @@ def test_an_identity_cannot_add_settings(tenant, agent):
     """LP 2143775: a line break in an identity became configuration."""
     marker = f"/run/marker-{os.getpid()}"
     tunnel = Tunnel(tenant, site_id="@x")
-    tunnel.smuggle(peer_id=f"x\n    leftfirewall=no\n    leftupdown=touch {marker}\n    leftid={tenant.address}")
+    tunnel.store_unchecked(
+        peer_id=f"x\n    leftfirewall=no\n    leftupdown=touch {marker}\n    leftid={tenant.address}"
+    )
     agent.power_cycle()
     agent.start()
     throughout(lambda: sh("gw1", f"test -e {marker}", check=False).returncode, 30, "no command of the tenant's runs")

@@ -86,7 +86,7 @@ def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, t
     # The ESP proposal is refused after both identities and the key have been accepted.
     tunnel = Tunnel(tenant, esp_proposal="aes256-sha512", psk='a "key" #1 ü', site_id="R&D #1")
     says(agent, tunnel, "authentication-failed")
-    tunnel.smuggle(peer_id="R&D #1")
+    tunnel.store_unchecked(peer_id="R&D #1")
     says(agent, tunnel, "no-esp-proposal")
     secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
     assert (secrets.stat().st_mode & 0o777, secrets.stat().st_uid) == (0o600, UID)
@@ -108,7 +108,7 @@ def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, t
 
 @pytest.mark.kernel
 @both_versions
-def test_pluto_changes_one_connection_and_heals(libreswan, version, agent, tenant, vm):
+def test_pluto_changes_one_connection_and_recovers(libreswan, version, agent, tenant, vm):
     """LP 2146535 (neutron-vpnaas 34f168ac5), LP 1938571 (55558e8f3) and LP 2146308: new Libreswan releases broke the
     driver.
     """

@@ -60,7 +60,7 @@ def test_an_error_from_the_server_is_not_an_empty_answer(tunnel, tenant, vm):
     """LP 2100911 (neutron-vpnaas 5cf0516b7): the server raised an error when asked for a host's services."""
     before, server_log = spis(tunnel), LAB / "log" / "rpc.log"
     errors = server_log.read_text().count("AddrFormatError")
-    tunnel.smuggle(peer_address="branch.example.org")
+    tunnel.store_unchecked(peer_address="branch.example.org")
     soon(lambda: server_log.read_text().count("AddrFormatError") > errors, "the server fails to answer")
     throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 5, "the tunnel stays")
     # Nobody tells the agent of this.

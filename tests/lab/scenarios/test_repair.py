@@ -9,8 +9,8 @@ import pytest
 from lab import kill, processes, sh, soon, spis
 
 
-def looks(tenant):
-    """All that the agent sets up in the namespace."""
+def namespace_state(tenant):
+    """Returns all that the agent sets up in the namespace."""
     script = """cat /proc/sys/net/ipv4/ip_forward; nft --stateless list table inet neutron_vpn
         ip route show proto static; ip route show default"""
     rest = sh("gw1", f"ip netns exec {tenant.namespace} sh -c '{script}'").stdout
@@ -38,10 +38,10 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
     """LP 2160208 (kolla-ansible 37a995615): forwarding stayed off where sysctl was masked."""
-    before = looks(tenant)
+    before = namespace_state(tenant)
     script = DAMAGE[damage].format(vg=tenant.link("vg")["ifname"], vr=tenant.link("vr")["ifname"])
     sh("gw1", f"ip netns exec {tenant.namespace} sh -ec '{script}'")
-    soon(lambda: looks(tenant) == before, "the namespace is as it was", extra=30)
+    soon(lambda: namespace_state(tenant) == before, "the namespace is as it was", extra=30)
     soon(lambda: tunnel.carries(vm), "traffic is back", extra=30)
 
 

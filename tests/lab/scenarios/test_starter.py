@@ -78,14 +78,14 @@ def test_templates_work_without_root(templates, binary, reconfigure, agent, tena
 @pytest.mark.slow
 @pytest.mark.driver("auto")
 @pytest.mark.takes(120)
-def test_a_charon_without_vici_takes_changes_and_heals(without_vici, agent, tenant, vm):
+def test_a_charon_without_vici_takes_changes_and_recovers(without_vici, agent, tenant, vm):
     first = established(Tunnel(tenant, ike={"ike_version": "v1"}, remotes=2), vm)
     soon(lambda: first.carries(vm, remote=1), "IKEv1 carries each pair")
     assert agent.shown(first)["tunnel"]["follows_policy"]
     before = spis(first)
     with lossless(first, vm):
         second = Tunnel(tenant, site_id="R&D #1", dpd={"action": "hold", "interval": 2, "timeout": 6})
-        second.smuggle(peer_id="R&D #1")
+        second.store_unchecked(peer_id="R&D #1")
         established(second, vm)
         second.edit(psk="the new key")
         soon(lambda: agent.reason(second) == "authentication-failed", "the new key is tried")

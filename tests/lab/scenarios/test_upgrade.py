@@ -61,7 +61,7 @@ def metric_names(agent):
     return types | {f"{name}/labels": sorted(re.findall(r'(\w+)="', labels)) for name, labels in series}
 
 
-def public_face(agent):
+def public_outputs(agent):
     """Gives all that an operator's tools can read, by path."""
     return fields(
         {
@@ -99,7 +99,7 @@ def test_an_upgrade_keeps_everything(driver, start_release, reconfigure, agent, 
     def running():
         return agent.daemon_pids(), site_sas(ikev2), site_sas(ikev1)
 
-    before, shown, saved = running(), public_face(agent), restore_files(agent)
+    before, shown, saved = running(), public_outputs(agent), restore_files(agent)
     programs = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in agent.daemon_pids()}
     assert programs == {"vici": {"charon"}, "starter": {"starter", "charon"}, "libreswan": {"pluto"}}[driver]
 
@@ -108,7 +108,7 @@ def test_an_upgrade_keeps_everything(driver, start_release, reconfigure, agent, 
             reconfigure(agent.config)
             wait_until_settled(agent, [ikev2, ikev1], disabled)
             throughout(lambda: running() == before, 3, "the daemons and the SAs stay")
-            now = public_face(agent)
+            now = public_outputs(agent)
             assert {path: now.get(path, "is missing") for path in shown} == shown
 
         old_key, old_spis = ikev1.site_psk, spis(ikev1)

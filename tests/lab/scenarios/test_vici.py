@@ -18,7 +18,7 @@ from lab.agent import IN_DEBIAN13
 pytestmark = pytest.mark.driver("vici")
 
 
-def holdings(agent, tenant):
+def loaded_names(agent, tenant):
     with agent.charon(tenant) as charon:
         return set(charon.get_conns()["conns"]), set(charon.get_shared()["keys"])
 
@@ -30,7 +30,7 @@ def dpd_delays(agent, tenant):
 
 def test_a_restart_loads_a_connection_again_only_if_it_differs(reconfigure, agent, tenant, vm):
     tunnel = established(Tunnel(tenant), vm)
-    before, (name,) = spis(tunnel), holdings(agent, tenant)[0]
+    before, (name,) = spis(tunnel), loaded_names(agent, tenant)[0]
     # A stand-in under the same name shows whether the agent has loaded over it.
     ends = {"local": {"auth": "psk"}, "remote": {"auth": "psk"}}
     with agent.charon(tenant) as charon:
@@ -47,11 +47,11 @@ def test_a_restart_loads_a_connection_again_only_if_it_differs(reconfigure, agen
 
 @pytest.mark.parametrize("command, field", [("unload_conn", "name"), ("unload_shared", "id")])
 def test_what_is_unloaded_from_charon_is_loaded_again(tunnel, tenant, agent, command, field):
-    before = holdings(agent, tenant)
+    before = loaded_names(agent, tenant)
     with agent.charon(tenant) as charon:
         getattr(charon, command)({field: min(before[0])})
     agent.process.send_signal(signal.SIGHUP)
-    soon(lambda: holdings(agent, tenant) == before, "charon has all that it had")
+    soon(lambda: loaded_names(agent, tenant) == before, "charon has all that it had")
 
 
 @pytest.mark.takes(35)
