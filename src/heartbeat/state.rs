@@ -342,6 +342,8 @@ mod tests {
         assert_eq!(fixture.step().events, [Lag(0), registered("host")]);
     }
 
+    /// LP 1991817, 2119092 and 1892477 (neutron 628442aed7, 20ee1e368c, 1dddbbfc92): heartbeats flooded the
+    /// Southbound database.
     #[test]
     fn bumps_share_one_delayed_answer_and_two_are_a_lapse() {
         let mut fixture = Fixture::registered_at(5);

@@ -198,6 +198,7 @@ mod tests {
         assert_eq!(sent, r#"{"id":"echo","method":"echo","params":[]}"#);
     }
 
+    /// LP 1905611 (neutron 5783e95288): a long first download tripped the inactivity probe.
     #[tokio::test(start_paused = true)]
     async fn a_download_that_outlasts_the_probe_interval_completes() {
         let (mut connection, mut server) = pair(Some(PROBE));

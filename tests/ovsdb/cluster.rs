@@ -100,6 +100,7 @@ async fn it_survives_a_member_that_is_partitioned_then_one_that_hangs_then_one_t
     folder.bump_and_see_it_answered(other(used), 3).await;
 }
 
+/// canonical/hotsos issue 776 (neutron 10f23398ce): each change of RAFT leader forced a reconnect.
 #[tokio::test]
 async fn a_follower_will_do_but_not_a_stale_one() {
     let folder = Folder::new();
@@ -118,6 +119,7 @@ async fn a_follower_will_do_but_not_a_stale_one() {
     events.down("c.sock: the server's data is older").await;
 }
 
+/// canonical/hotsos PR 497 and mulgadc/spinifex PR 482: a rebuilt cluster was refused as stale.
 #[tokio::test]
 async fn a_rebuilt_cluster_is_accepted_at_once_and_a_restored_one_in_the_end() {
     let folder = Folder::new();

@@ -9,6 +9,8 @@ use crate::{
     rabbit::{self, Host, Node, fresh_vhost},
 };
 
+/// LP 2068630 and 1905965 (oslo.messaging 0d3338fd, 4937949d): queues were lost with the broker node that
+/// held them.
 #[tokio::test]
 #[ignore = "starts a cluster; run with --ignored"]
 async fn the_agent_moves_on_when_its_node_dies() {

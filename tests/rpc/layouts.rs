@@ -170,6 +170,7 @@ async fn a_mismatch_names_the_queue_and_the_option_and_heals_once_the_queue_is_g
     last.unwrap().until_down(NO_SERVER).await;
 }
 
+/// LP 1953351 (oslo.messaging 1fd46164): an exchange of other durability stopped the service.
 #[tokio::test]
 async fn an_exchange_of_the_other_durability_is_taken_as_it_is() {
     let node = rabbit::shared().await;
