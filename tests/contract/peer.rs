@@ -10,12 +10,10 @@ use super::{
     host::{CHARON_PLUGINS, Host},
 };
 use crate::{
-    drivers::strongswan::{
-        charon::Installation,
-        vici::{Client, Request},
-    },
+    drivers::charon::Installation,
     model::{IkeVersion, Settings, examples::tunnel},
     namespace::Launch,
+    vici::{Client, Request},
 };
 
 /// These are the policies of `super::settings`, as strongSwan spells them.

@@ -24,6 +24,7 @@ pub async fn tunnels_carry_traffic_and_outlive_the_agent(gateway: &mut Gateway, 
     a_responder_accepts_the_peer(gateway, peer).await;
     a_hang_up_is_noticed(gateway, peer).await;
     only_traffic_in_a_trap_begins_a_negotiation(gateway, peer).await;
+    connections_without_a_trap_return(gateway, peer).await;
 }
 
 fn settings_of(n: u8) -> Settings {
@@ -115,4 +116,10 @@ async fn only_traffic_in_a_trap_begins_a_negotiation(gateway: &mut Gateway, peer
         assert_eq!(gateway.observe(n).await, Observed::Down, "connection {n}");
         assert_eq!(peer.sas(n).await, BTreeSet::new(), "connection {n}");
     }
+}
+
+async fn connections_without_a_trap_return(gateway: &mut Gateway, peer: &mut Peer) {
+    establish(gateway, peer, &[CLEARED]).await;
+    gateway.assert_carries(&settings_of(CLEARED)).await;
+    a_responder_accepts_the_peer(gateway, peer).await;
 }

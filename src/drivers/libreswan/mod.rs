@@ -2,6 +2,7 @@
 
 mod dialect;
 mod log;
+mod on_demand;
 mod status;
 
 use std::{
@@ -87,7 +88,17 @@ impl Pluto {
         Ok(())
     }
 
-    async fn negotiate(&self, home: &Home, _: &State, definition: &Definition) -> Result<()> {
+    async fn negotiate(&self, home: &Home, state: &State, definition: &Definition) -> Result<()> {
+        if let Some((source, destination)) = on_demand::packet_for(definition, &state.definitions) {
+            // pluto looks for the packet's connection among the routed ones.
+            self.tell(home, &["--name", &definition.name, "--route"]).await?;
+            let packet = ["--oppohere", &source.to_string(), "--oppothere", &destination.to_string()];
+            let output =
+                self.whack(home, &packet).args(["--asynchronous"]).output(&home.namespace, b"").await?;
+            if on_demand::was_accepted(&String::from_utf8_lossy(&output.stdout)) {
+                return Ok(());
+            }
+        }
         self.tell(home, &["--name", &definition.name, "--asynchronous", "--initiate"]).await
     }
 

@@ -50,7 +50,7 @@ pub fn add_traffic(state: &mut State, traffic: &str) {
 }
 
 /// Version 4 starts each line with three digits.
-fn without_code(line: &str) -> &str {
+pub fn without_code(line: &str) -> &str {
     line.split_once(' ')
         .filter(|(code, _)| code.len() == 3 && code.parse::<u16>().is_ok())
         .map_or(line, |(_, rest)| rest)

@@ -138,6 +138,17 @@ def test_pluto_changes_one_connection_and_recovers(libreswan, version, agent, te
     assert agent.shown(first)["tunnel"]["follows_policy"]
 
 
+@pytest.mark.kernel
+def test_libreswan_5_waits_for_traffic_after_a_hang_up(libreswan, agent, site, tenant, vm):
+    """The drivers' contract shows the same of Libreswan 4."""
+    libreswan(5)
+    tunnel = established(Tunnel(tenant), vm)
+    agent.stop()
+    site.hang_up(tunnel.name)
+    throughout(lambda: not tunnel.children(), 10, "pluto does not retry by itself")
+    soon(lambda: tunnel.carries(vm), "a ping brings the tunnel up")
+
+
 def start_pluto_as_python_does(agent, tenant, tunnel):
     """With its templates, mounts and commands. The Python agent itself is too slow for the guest."""
     policy = {"encryption_algorithm": "aes128", "auth_algorithm": "sha256", "pfs": "modp2048", "lifetime_value": 3600}
