@@ -152,10 +152,12 @@ impl Routers {
     /// The namespace goes last, so that a crash leaves it as the mark of unfinished work.
     pub async fn tear_down(&self, id: RouterId) -> Outcome {
         let tear_down = async {
-            self.store.remove(id)?;
+            // A state folder that cannot be written must not keep the tunnels up.
+            let unstored = self.store.remove(id);
             self.forget(id);
             let namespace = Namespace::open(id)?;
             stop_daemon(namespace.as_ref(), &directory(&self.base, id)).await?;
+            unstored?;
             self.network.unplug(id, namespace).await?;
             Namespace::remove(id).await
         };

@@ -49,7 +49,7 @@ impl Reason {
                 "Compare the local and peer subnets with the peer's, which mirror them."
             }
             Self::DeadPeer => "The peer stopped answering. Check it and the path to it.",
-            Self::WaitingForPeer => "The connection is response-only: have the peer initiate.",
+            Self::WaitingForPeer => "Only the peer can begin this connection: have it initiate.",
             Self::UnresolvedPeer => "Check that this host can resolve the peer's name.",
             Self::InvalidConfiguration => "Correct the connection or its policies in Neutron.",
             Self::PortNotBound => {

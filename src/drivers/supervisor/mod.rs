@@ -156,8 +156,12 @@ impl<B: Backend> Supervisor<B> {
 
         // The record is written last, so that after a crash the outdated SAs are still known as such.
         let (next, deferred) = plan.finish(&mut selection, &state, &record, B::ABILITIES);
-        if next != record {
-            next.write(&home.directory, B::ABILITIES.interface)?;
+        if next != record
+            && let Err(error) = next.write(&home.directory, B::ABILITIES.interface)
+        {
+            // Where the names show which SAs are current, a full disk need not stop the tunnels.
+            ensure!(B::ABILITIES.names_have_digests, error);
+            log!(warn, B, "driver", "{error:#}");
         }
         if is_takeover {
             log!(info, B, "driver", "took over the running {}", B::DAEMON);

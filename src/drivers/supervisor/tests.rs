@@ -273,6 +273,24 @@ fn a_failure_reaches_the_connections_that_it_concerns_in_the_daemons_words() {
     }
 }
 
+#[test]
+fn a_flood_of_failures_does_not_hide_a_dead_peer() {
+    let (selection, start, mut exchanges) = (selection(&[settings(1)]), Instant::now(), Exchanges::default());
+    let mut read = |ike, text: &str, seconds| {
+        let line = LogLine {
+            ike: Some(ike),
+            name: connection_id(1).to_string(),
+            connection: None,
+            text: text.into(),
+            meaning: meaning(text),
+        };
+        exchanges.read(&line, &selection, Some(start + Duration::from_secs(seconds))).has_timed_out
+    };
+    read(1, "retransmit 1 of request with message ID 2", 0);
+    assert!(!(2..1000).any(|ike| read(ike, "tried 1 shared key", 1)));
+    assert!(read(1, "retransmit 9 of request with message ID 2", 999));
+}
+
 fn any_router() -> impl Strategy<Value = Vec<Settings>> {
     let connection = (1..4u8, 1..4u8, "[ab]").prop_map(|(peer, nets, key)| {
         with_key(&key, Settings { subnets: settings(nets).subnets, ..settings(peer) })

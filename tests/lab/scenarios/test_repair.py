@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lab import kill, processes, sh, soon, spis
+from lab import Tunnel, established, kill, processes, sh, soon, spis
 
 
 def namespace_state(tenant):
@@ -83,3 +83,17 @@ def test_a_hung_daemon_is_replaced(tunnel, tenant, agent, vm):
     kill(hung, signal.SIGSTOP)
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic", extra=45)
     assert ended(hung)
+
+
+@pytest.mark.driver("vici")
+def test_connections_come_and_go_although_the_state_folder_is_read_only(reconfigure, agent, tenant, vm):
+    reconfigure("[vpnagent]\nrestore_from_disk = true")
+    first = established(Tunnel(tenant), vm)
+    sh("gw1", f"mount --bind {agent.state} {agent.state}; mount -o remount,bind,ro {agent.state}")
+    try:
+        second = established(Tunnel(tenant), vm)
+        for tunnel in (first, second):
+            tunnel.delete(site_too=False)
+            soon(lambda tunnel=tunnel: not tunnel.children(), "the site loses its SA", extra=15)
+    finally:
+        sh("gw1", f"umount -l {agent.state}")
