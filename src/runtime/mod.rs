@@ -12,6 +12,7 @@ mod pass_thread;
 mod questions;
 mod reload;
 mod startup;
+mod wall_clock;
 mod watchdog;
 
 pub(crate) use daemon::serve;

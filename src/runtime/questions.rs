@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::wall_clock::WallClock;
 use crate::{
     agent::{Agent, Event, ResetOutcome},
     model::ConnectionId,
@@ -19,6 +19,7 @@ use crate::{
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Responder {
+    clock: WallClock,
     ike_logs: Arc<Mutex<Logs>>,
     /// These requests for the status wait for fresh counters. The oldest is first.
     waiting: Vec<StatusRequest>,
@@ -31,7 +32,7 @@ struct StatusRequest {
 
 impl Responder {
     pub fn new(ike_logs: Arc<Mutex<Logs>>) -> Self {
-        Self { ike_logs, waiting: Vec::new() }
+        Self { clock: WallClock::read(), ike_logs, waiting: Vec::new() }
     }
 
     pub fn receive(&mut self, Asked { question, reply }: Asked, agent: &mut Agent, now: Instant) {
@@ -59,11 +60,8 @@ impl Responder {
         if now < deadline && agent.is_looking() {
             return;
         }
-        let time = Timestamp::now();
-        let clock = |instant: Instant| {
-            let then = time - now.saturating_duration_since(instant);
-            Timestamp::from_millisecond(then.as_millisecond()).unwrap_or(then)
-        };
+        self.clock.correct(WallClock::read());
+        let clock = |instant| self.clock.time_of(instant);
         for request in self.waiting.drain(..) {
             let _nobody_waits = request.reply.send(Answer::Status(Box::new(agent.snapshot(&clock))));
         }
