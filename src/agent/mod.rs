@@ -24,6 +24,7 @@ mod routers;
 mod state;
 mod tracker;
 mod transit;
+mod transit_calls;
 mod trust;
 mod view;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     admission::Admission, fetch::Fetcher, links::Links, passes::Passes, poll::Poll, report::Reporter,
-    routers::RouterTable, transit::TransitCalls,
+    routers::RouterTable, transit_calls::TransitCalls,
 };
 
 /// Every event handler logs under this name, which operators may have in `default_log_levels`.

@@ -3,22 +3,17 @@
 //! No cast tells of a change to the external network's MTU or gateway, so details are also refreshed with age.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::routers::RouterTable;
 use crate::{
-    model::{PortId, RouterId, Transit},
+    model::{PortId, Transit},
     retry::Backoff,
 };
 
-/// This many calls keep the server's workers busy, and are few enough that a fetch is not stuck behind them.
-const MAX_CALLS: usize = 8;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Urgency {
+pub enum Urgency {
     /// The router is new or has changed, or the operator has asked.
     Needed,
     /// The details are only old.
@@ -64,8 +59,26 @@ impl TransitState {
         self.next_call.map(|call| call.at)
     }
 
-    fn is_due(&self, urgency: Urgency, now: Instant) -> bool {
+    pub fn is_due(&self, urgency: Urgency, now: Instant) -> bool {
         self.next_call.is_some_and(|call| call.urgency == urgency && call.at <= now)
+    }
+
+    pub fn call_opened(&mut self) {
+        self.next_call = None;
+    }
+
+    /// A call that was asked for in the meantime stands.
+    pub fn refresh_at(&mut self, at: Instant) {
+        self.next_call.get_or_insert(NextCall { at, urgency: Urgency::Refresh });
+    }
+
+    /// Returns whether the failure calls for a pass: one without details can still look after a daemon that runs.
+    pub fn call_failed(&mut self, error: String, urgency: Urgency, now: Instant) -> bool {
+        self.error = Some(error);
+        self.failures += 1;
+        let retry = NextCall { at: now + self.backoff.next_delay(), urgency };
+        self.next_call.get_or_insert(retry);
+        self.details.is_none() && self.failures == 1
     }
 
     /// Returns whether the details have changed.
@@ -89,91 +102,5 @@ impl TransitState {
 
     pub fn is_external_port(&self, port: PortId) -> bool {
         self.details.as_ref().is_some_and(|details| details.external.id == port)
-    }
-}
-
-/// The open calls of all routers. A call keeps its place until it ends, even if its router has gone.
-#[derive(Debug)]
-pub struct TransitCalls {
-    open: BTreeMap<RouterId, Urgency>,
-    refresh_interval: Option<Duration>,
-}
-
-impl TransitCalls {
-    pub fn new(refresh_interval: Option<Duration>) -> Self {
-        Self { open: BTreeMap::new(), refresh_interval }
-    }
-
-    /// Returns the routers to ask about now. Those without ports go first, and those whose call has failed go
-    /// last. A refresh begins only when no other call is open, so it never takes more than one place.
-    pub fn start(&mut self, routers: &mut RouterTable, now: Instant) -> Vec<RouterId> {
-        let mut needed = Vec::new();
-        let mut refreshable = Vec::new();
-        for (id, hosted) in routers.all_hosted_mut() {
-            let transit = &mut hosted.transit;
-            if transit.is_due(Urgency::Needed, now) && !self.open.contains_key(&id) {
-                needed.push((id, transit));
-            } else if transit.is_due(Urgency::Refresh, now) && self.open.is_empty() {
-                refreshable.push((id, transit));
-            }
-        }
-        if needed.is_empty() {
-            let oldest = refreshable.into_iter().min_by_key(|(_, transit)| transit.deadline());
-            return self.open_calls(oldest, Urgency::Refresh);
-        }
-        needed.sort_by_key(|(_, transit)| (transit.error.is_some(), transit.details.is_some()));
-        needed.truncate(MAX_CALLS - self.open.len());
-        self.open_calls(needed, Urgency::Needed)
-    }
-
-    fn open_calls<'a>(
-        &mut self,
-        routers: impl IntoIterator<Item = (RouterId, &'a mut TransitState)>,
-        urgency: Urgency,
-    ) -> Vec<RouterId> {
-        let mut opened = Vec::new();
-        for (id, transit) in routers {
-            transit.next_call = None;
-            self.open.insert(id, urgency);
-            opened.push(id);
-        }
-        opened
-    }
-
-    /// Returns whether the result calls for a pass. `transit` is `None` if the router has gone.
-    pub fn finish(
-        &mut self,
-        id: RouterId,
-        transit: Option<&mut TransitState>,
-        result: Result<Box<Transit>, String>,
-        now: Instant,
-    ) -> bool {
-        let urgency = self.open.remove(&id).unwrap_or(Urgency::Needed);
-        let Some(transit) = transit else { return false };
-        match result {
-            Ok(details) => {
-                if let Some(interval) = self.refresh_interval {
-                    transit
-                        .next_call
-                        .get_or_insert(NextCall { at: now + interval, urgency: Urgency::Refresh });
-                }
-                transit.set_details(details)
-            }
-            Err(error) => {
-                transit.error = Some(error);
-                transit.failures += 1;
-                let retry = NextCall { at: now + transit.backoff.next_delay(), urgency };
-                transit.next_call.get_or_insert(retry);
-                // A pass without the details can still look after a daemon that runs.
-                transit.details.is_none() && transit.failures == 1
-            }
-        }
-    }
-
-    /// Returns whether every place is taken while some router waits for its call to get a daemon.
-    pub fn is_holding_up_tunnels(&self, routers: &RouterTable) -> bool {
-        let lacks_daemon =
-            |&id: &RouterId| routers.hosted(id).is_some_and(|hosted| !hosted.daemon.is_answering());
-        self.open.len() == MAX_CALLS && self.open.keys().any(lacks_daemon)
     }
 }
