@@ -12,8 +12,19 @@ from lab.agent import CAPABILITIES, unprivileged
 PROMPT_STATUS = "[ipsec]\nipsec_status_check_interval = 5\n"
 
 
+def start_python(*tunnels):
+    """Starts the Python agent with the connections DOWN, so that only a report of its own makes them ACTIVE.
+
+    If its periodic report overlaps its first sync, it leaves a new connection PENDING_CREATE for good.
+    """
+    for tunnel in tunnels:
+        sql("update ipsec_site_connections set status = 'DOWN' where id = %s", tunnel.connection.id)
+    return Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
+
+
 def wait_for_python(tunnel, vm):
-    until(lambda: tunnel.carries(vm) and tunnel.status() == "ACTIVE", 180, "the Python agent's tunnel is up", 0.5)
+    until(lambda: tunnel.carries(vm), 180, "the Python agent's tunnel is up", 0.5)
+    until(lambda: tunnel.status() == "ACTIVE", 120, "the Python agent reports it", 0.5)
 
 
 @pytest.mark.driver("vici", "starter")
@@ -23,7 +34,7 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     vm = tenant.add_vm()
     agent.stop()
     tunnel = Tunnel(tenant)
-    python = Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
+    python = start_python(tunnel)
     try:
         wait_for_python(tunnel, vm)
         before = spis(tunnel)
@@ -39,9 +50,7 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
 
         assert agent.ask("release").returncode == 0
         assert not agent.daemon_pids(tenant.namespace)
-        # Only a report of the Python agent's can now make it ACTIVE.
-        sql("update ipsec_site_connections set status = 'DOWN' where id = %s", tunnel.connection.id)
-        python.start()
+        python = start_python(tunnel)
         wait_for_python(tunnel, vm)
     finally:
         python.stop()
@@ -88,7 +97,7 @@ def test_a_takeover_ends_an_sa_whose_key_has_changed_or_warns_that_it_may_have(d
     agent.stop()
     edited, unedited, copied = Tunnel(tenant), Tunnel(tenant, psk="the key that stays"), Tunnel(tenant)
     secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
-    python = Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
+    python = start_python(edited, unedited, copied)
     try:
         for tunnel in (edited, unedited, copied):
             wait_for_python(tunnel, vm)
