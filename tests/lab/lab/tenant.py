@@ -93,6 +93,9 @@ class Tenant:
             return
         if source:
             api("DELETE", f"agents/{source['id']}/vpn-routers/{self.router.id}")
+        else:
+            # A restarted API knows no agent that has stopped, and can neither list nor undo its bindings.
+            sql("delete from routervpnagentbindings where router_id = %s", self.router.id)
         api("POST", f"agents/{agent.record()['id']}/vpn-routers", {"router_id": self.router.id})
 
     def disconnect(self):
