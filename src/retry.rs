@@ -20,6 +20,11 @@ pub async fn next_multiple(period: Duration) {
     sleep(period - Duration::from_nanos_u128(into_period)).await;
 }
 
+/// Returns `first` doubled so many `times`, but at most `cap`.
+pub(crate) fn doubled(first: Duration, times: u32, cap: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times)).min(cap)
+}
+
 /// Delays that double from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
 /// which failed together do not return together.
 #[derive(Clone, Debug)]

@@ -44,7 +44,7 @@ impl Routers {
             base: config.ipsec.config_base_dir.clone(),
             network: Network::new(switch.clone(), config.ports.clone())?,
             switch,
-            driver: AnyDriver::new(&config.ipsec, additions.driver, notify)?,
+            driver: AnyDriver::new(&config.ipsec, additions, notify)?,
             store: Store::new(&config.ipsec.config_base_dir),
             stores_routers: config.restore_from_disk,
             events,
@@ -105,15 +105,22 @@ impl Routers {
             }
         }
         if job.wanted.is_empty() {
-            if directory.exists() {
+            // A daemon runs on if its directory is deleted.
+            if directory.exists() || (job.depth == Depth::Full && !is_new) {
                 self.driver.forget(job.id);
-                stop_daemon(Some(&namespace), &directory).await?;
+                end_tunnels(Some(&namespace), &directory).await?;
+                *unfinished = unfinished.take().or(storage::remove(&directory).err());
             }
             return Ok(Some(Observations::new()));
         }
-        self.driver
-            .converge(&RouterContext { job, namespace: &namespace, directory: &directory, may_start, is_new })
-            .await
+        let context = RouterContext { job, namespace: &namespace, directory: &directory, may_start, is_new };
+        let error = match self.driver.converge(&context).await {
+            Ok(tunnels) => return Ok(tunnels),
+            Err(error) => error,
+        };
+        let Ok(Some(tunnels)) = self.driver.salvage(&context).await else { return Err(error) };
+        *unfinished = Some(error);
+        Ok(Some(tunnels))
     }
 
     /// The router is saved before anything is applied, so that the file is never behind what runs.
@@ -185,9 +192,14 @@ fn directory(base: &Path, id: RouterId) -> PathBuf {
 }
 
 async fn stop_daemon(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
-    namespace::stop_daemons(namespace, directory).await?;
-    if let Some(namespace) = namespace {
-        namespace.flush_ipsec().await?;
-    }
+    end_tunnels(namespace, directory).await?;
     storage::remove(directory)
+}
+
+async fn end_tunnels(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
+    namespace::stop_daemons(namespace, directory).await?;
+    match namespace {
+        Some(namespace) => namespace.flush_ipsec().await,
+        None => Ok(()),
+    }
 }

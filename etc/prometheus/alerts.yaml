@@ -91,6 +91,24 @@ groups:
           summary: A fault on {{ $labels.instance }} keeps the VPN of router {{ $labels.router }} down.
           action: Run `neutron-ovn-vpn-agent status {{ $labels.router }}` there.
 
+      - alert: NeutronVpnTrafficInTheClear
+        expr: neutron_vpn_connection_warning{kind="in-the-clear"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Some traffic for VPN connection {{ $labels.connection }} leaves in the clear.
+          action: Run `neutron-ovn-vpn-agent status {{ $labels.connection }}` on {{ $labels.instance }} for the subnet.
+
+      - alert: NeutronVpnConnectionDegraded
+        expr: neutron_vpn_connection_warning{kind=~"missing-pair|narrowed|outside-policy"}
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: VPN connection {{ $labels.connection }} is up, with the warning {{ $labels.kind }}.
+          action: Run `neutron-ovn-vpn-agent status {{ $labels.connection }}` on {{ $labels.instance }}.
+
       - alert: NeutronVpnTrafficOneWay
         expr: |
           neutron_vpn_connection_up == 1

@@ -13,6 +13,7 @@ use super::{
     restarts::Restarts,
     tracker::{RouterHealth, Tracker},
     transit::TransitState,
+    warnings::RouterWarnings,
 };
 use crate::model::{
     ConnectionId, Depth, Job, Observed, Outcome, Router, RouterId, ServiceId, Status, Wanted,
@@ -31,6 +32,7 @@ pub struct Hosted {
     /// Each of the router's connections has one tracker.
     pub trackers: BTreeMap<ConnectionId, Tracker>,
     pub transit: TransitState,
+    pub warnings: RouterWarnings,
     pub daemon: DaemonState,
     pub activity: Activity,
     restarts: Restarts,
@@ -67,6 +69,7 @@ impl Hosted {
             router: Arc::default(),
             trackers: BTreeMap::new(),
             transit: TransitState::new(now),
+            warnings: RouterWarnings::default(),
             daemon: DaemonState::Awaited,
             activity: Activity::Busy,
             restarts: Restarts::new(),
@@ -229,7 +232,7 @@ impl Hosted {
         }
     }
 
-    /// Brings every verdict up to date, and logs each change of a reason.
+    /// Brings every verdict and warning up to date, and logs each change.
     pub fn update_verdicts(&mut self, id: RouterId, links: &Links, failed_passes: u32, now: Instant) {
         let pass_failure = self.failure.as_deref().filter(|_| failed_passes >= LASTING_FAILURES);
         let health = RouterHealth {
@@ -251,6 +254,7 @@ impl Hosted {
                 );
             }
         }
+        self.warnings.update(id, &self.router, &self.trackers, self.transit.details.as_deref());
     }
 
     pub fn trackers_of(&self, service: ServiceId) -> impl Iterator<Item = (ConnectionId, &Tracker)> {

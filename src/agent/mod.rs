@@ -27,6 +27,7 @@ mod transit;
 mod transit_calls;
 mod trust;
 mod view;
+mod warnings;
 
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{hosted::Hosted, lifecycle::Lifecycle, links::Link, state::Agent, tracker::Tracker};
 use crate::model::{
-    Connection, ConnectionId, Reason, RouterId, Status, Tunnel,
+    Connection, ConnectionId, Reason, RouterId, Status, Tunnel, Warnings,
     snapshot::{ConnectionState, LinkState, LinkStates, RouterState, Snapshot},
 };
 
@@ -42,6 +42,10 @@ impl Agent {
                 .ids_where(|lifecycle| matches!(lifecycle, Lifecycle::Leftover(_)))
                 .collect(),
         }
+    }
+
+    pub(crate) fn warnings(&self) -> Warnings {
+        self.routers.all_hosted().flat_map(|(_, hosted)| hosted.warnings.shown.clone()).collect()
     }
 
     pub fn why_not_ready(&self) -> Option<String> {

@@ -12,8 +12,8 @@ use super::grammar::Request;
 use crate::{
     config::SocketDirectory,
     logging::escape,
-    model::{ConnectionId, snapshot::Snapshot},
-    observe::{self, Answer, Question},
+    model::ConnectionId,
+    observe::{self, Answer, Overview, Question},
 };
 
 /// Returns what to print.
@@ -59,16 +59,14 @@ fn refusal(answer: Answer) -> anyhow::Error {
     }
 }
 
-async fn snapshot(directory: &Path) -> Result<Snapshot> {
-    match observe::ask(directory, Question::Status).await? {
-        Answer::Status(snapshot) => Ok(*snapshot),
-        other => Err(refusal(other)),
-    }
+async fn overview(directory: &Path) -> Result<Overview> {
+    observe::ask_overview(directory).await?.map_err(refusal)
 }
 
 async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<String> {
-    let mut snapshot = snapshot(directory).await?;
+    let mut overview = overview(directory).await?;
     if let Some(start) = start {
+        let snapshot = &mut overview.snapshot;
         for router in snapshot.routers.iter_mut().filter(|router| !router.id.to_string().starts_with(start)) {
             router.connections.retain(|connection| connection.id.to_string().starts_with(start));
         }
@@ -78,17 +76,17 @@ async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<Str
         ensure!(is_found, "no router or connection {start:?} is on this chassis");
     }
     if json {
-        return Ok(observe::status_json(&snapshot)?);
+        return Ok(overview.json()?);
     }
     let coloured = io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    Ok(observe::show_status(&snapshot, jiff::Timestamp::now(), coloured))
+    Ok(observe::show_overview(&overview, jiff::Timestamp::now(), coloured))
 }
 
 async fn find(directory: &Path, start: &str) -> Result<ConnectionId> {
     if let Ok(id) = start.parse() {
         return Ok(id);
     }
-    let snapshot = snapshot(directory).await?;
+    let snapshot = overview(directory).await?.snapshot;
     let all = snapshot.routers.iter().flat_map(|router| &router.connections).map(|connection| connection.id);
     match all.filter(|id| !start.is_empty() && id.to_string().starts_with(start)).collect::<Vec<_>>()[..] {
         [id] => Ok(id),

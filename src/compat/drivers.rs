@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::notify_through;
 pub use crate::drivers::context::RouterContext as Site;
 use crate::{
-    config::{DriverKind, IpsecOptions},
+    config::{Additions, DriverKind, IpsecOptions},
     drivers::{AnyDriver, Observations, charon::Installation, vici},
     model::{DaemonEvent, RouterId},
 };
@@ -54,7 +54,7 @@ pub enum Driver {
 impl Driver {
     /// Fails, naming what to install, if the daemon is missing.
     pub fn new(options: &IpsecOptions, events: Events) -> Result<Self> {
-        let driver = AnyDriver::new(options, None, notify_through(events))?;
+        let driver = AnyDriver::new(options, &Additions::default(), notify_through(events))?;
         let variant = match driver {
             AnyDriver::Vici(_) => Self::StrongSwan,
             AnyDriver::Starter(_) => Self::Starter,
@@ -83,7 +83,8 @@ pub struct OneDriver(AssertUnwindSafe<AnyDriver>);
 impl OneDriver {
     /// Drives strongSwan through VICI.
     pub fn new(options: &IpsecOptions, events: Events) -> Result<Self> {
-        let driver = AnyDriver::new(options, Some(DriverKind::Vici), notify_through(events))?;
+        let additions = Additions { driver: Some(DriverKind::Vici), ..Additions::default() };
+        let driver = AnyDriver::new(options, &additions, notify_through(events))?;
         Ok(Self(AssertUnwindSafe(driver)))
     }
 

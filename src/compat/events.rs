@@ -7,17 +7,16 @@ use crate::{
     model::{DaemonEvent, Failure, Notice, Notify},
 };
 
-impl From<Notice> for DaemonEvent {
-    fn from(notice: Notice) -> Self {
-        match notice {
-            Notice::SasChanged => Self::Changed,
-            Notice::Idle => Self::Settled,
-            Notice::Busy => Self::Stirred,
-            Notice::Lost => Self::Lost,
-            Notice::Failed(connection, failure) => Self::Failed(connection, failure.reason),
-            Notice::Logged(connection, line) => Self::Logged(connection, line),
-        }
-    }
+fn released(notice: Notice) -> Option<DaemonEvent> {
+    Some(match notice {
+        Notice::SasChanged | Notice::PassNeeded => DaemonEvent::Changed,
+        Notice::Idle => DaemonEvent::Settled,
+        Notice::Busy => DaemonEvent::Stirred,
+        Notice::Lost => DaemonEvent::Lost,
+        Notice::Failed(connection, failure) => DaemonEvent::Failed(connection, failure.reason),
+        Notice::Logged(connection, line) => DaemonEvent::Logged(connection, line),
+        Notice::Warnings(_) => return None,
+    })
 }
 
 impl From<DaemonEvent> for Notice {
@@ -38,6 +37,8 @@ impl From<DaemonEvent> for Notice {
 /// Passes notices on as the released events.
 pub(crate) fn notify_through(events: Events) -> Notify {
     Arc::new(move |router, notice| {
-        let _nobody_listens = events.send((router, notice.into()));
+        if let Some(event) = released(notice) {
+            let _nobody_listens = events.send((router, event));
+        }
     })
 }

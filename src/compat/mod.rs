@@ -3,6 +3,7 @@
 pub(crate) mod agent;
 pub(crate) mod drivers;
 mod events;
+pub(crate) mod observe;
 mod router;
 mod unwind_safety;
 

@@ -1,11 +1,12 @@
 //! The options that `Config` lacks. Its fields are all public, so a further one would break its users.
 
-use super::values::Values;
+use super::{Error, Exceptions, values::Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Additions {
     /// The driver that the operator has pinned, if any.
     pub driver: Option<DriverKind>,
+    pub workarounds: Exceptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,13 +17,13 @@ pub(crate) enum DriverKind {
 }
 
 impl Additions {
-    pub(super) fn read(values: &Values) -> Self {
+    pub(super) fn read(values: &Values) -> Result<Self, Error> {
         let driver = match values.get("vpnagent", "driver").text().to_ascii_lowercase().as_str() {
             "vici" => Some(DriverKind::Vici),
             "starter" => Some(DriverKind::Starter),
             "libreswan" => Some(DriverKind::Libreswan),
             _ => None,
         };
-        Self { driver }
+        Ok(Self { driver, workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))? })
     }
 }

@@ -57,7 +57,7 @@ impl Config {
         let environment = Environment::of_this_process();
         let sources = Sources::read(arguments, &environment)?;
         let mut values = Values::resolve(&sources, &environment)?;
-        Ok((Self::build(&sources, &mut values, &environment)?, Additions::read(&values)))
+        Ok((Self::build(&sources, &mut values, &environment)?, Additions::read(&values)?))
     }
 
     pub(super) fn build(
@@ -84,7 +84,7 @@ impl Config {
             southbound: databases::southbound(values)?,
             switch: databases::switch(values)?,
             ports: ports::options(values)?,
-            ipsec: ipsec::options(values, Additions::read(values).driver, &mut warnings)?,
+            ipsec: ipsec::options(values, Additions::read(values)?.driver, &mut warnings)?,
             resync_interval: values.get("vpnagent", "resync_interval").optional_seconds()?,
             restore_from_disk: values.get("vpnagent", "restore_from_disk").is_on(),
             restore_max_age: values.get("vpnagent", "restore_max_age").seconds()?,

@@ -19,6 +19,7 @@ mod sources;
 mod template;
 mod values;
 mod warnings;
+mod workarounds;
 
 pub(crate) use additions::{Additions, DriverKind};
 pub use agent::Config;
@@ -32,3 +33,4 @@ pub use sections::{
     ports::PortOptions,
 };
 pub(crate) use socket_directory::SocketDirectory;
+pub(crate) use workarounds::{Exceptions, Workarounds};

@@ -161,6 +161,10 @@ const VPNAGENT: &[Spec] = &[
          that allow one SA, such as AWS."),
     option("force_udp_encapsulation", Boolean, OFF,
         "Wrap ESP in UDP even without a NAT, for paths or peers that lose bare ESP."),
+    option("workarounds", Repeated, UNSET,
+        "Sets the three options above for one peer or connection: its `peer_address` or id, and then settings, as \
+         in `203.0.113.7 split_narrowed_selectors=false`. A connection's line beats its peer's. Connections that \
+         share an IKE SA are strict, or use UDP, if any of them is."),
     option("transit_mtu", Kind::Integer { min: 0, max: 65535 }, is("0"),
         "The MTU of a router's transit port; 0 derives it from the chassis's tunnel interface."),
     option("restore_from_disk", Boolean, OFF,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     context::Home,
     events::EventSource,
-    selection::{Refusals, Selection},
+    selection::{Refusals, Running, Selection},
     state::{Child, Definition, State},
 };
 use crate::model::{ConnectionId, Invalid, Job, Settings, Tunnel};
@@ -45,15 +45,24 @@ pub trait Backend: Send + Sync + 'static {
         home: &Home,
         changes: &Changes<Self::Configuration>,
     ) -> impl Future<Output = Result<Loaded>> + Send;
+    /// Takes out the connections that are not `wanted`, as far as that needs no file.
+    fn unload(
+        &self,
+        home: &Home,
+        state: &State,
+        wanted: &Selection,
+    ) -> impl Future<Output = Result<()>> + Send;
     /// Does not wait for any peer.
     fn end(&self, home: &Home, state: &State, endings: &Endings) -> impl Future<Output = Result<()>> + Send;
-    /// Does not wait for any peer.
+    /// Negotiates a successor for each SA, which carries on meanwhile. Does not wait for any peer.
+    fn renew(&self, home: &Home, state: &State, sas: &[Sa]) -> impl Future<Output = Result<()>> + Send;
+    /// Returns what the daemon said against the attempts that it would not begin. Does not wait for any peer.
     fn initiate(
         &self,
         home: &Home,
         state: &State,
         starts: &[Start],
-    ) -> impl Future<Output = Result<()>> + Send;
+    ) -> impl Future<Output = Result<Refusals>> + Send;
     fn events(&self, home: &Home) -> impl Future<Output = Result<Self::Events>> + Send;
 }
 
@@ -72,6 +81,12 @@ pub struct Abilities {
     pub reports_every_exchange: bool,
     /// The daemon retransmits until the agent applies the connection's DPD timeout.
     pub needs_dpd_timeout: bool,
+    /// An IKE SA has one exchange of ours at a time, so one that is ignored holds up all others.
+    pub queues_exchanges: bool,
+    /// The daemon takes a part of the subnets that it offers, and shows which.
+    pub narrows: bool,
+    /// Connections whose timers differ would each get an IKE SA.
+    pub timers_part_ike_sas: bool,
 }
 
 /// How the daemon gets its connections. Each way has its own record file and logger names.
@@ -144,7 +159,7 @@ pub enum Sa {
 
 /// One definition to negotiate.
 pub struct Start<'a> {
-    /// The name is empty for a connection that is only kept.
-    pub ike_name: &'a str,
+    /// This is `None` for a connection that is only kept.
+    pub running: Option<&'a Running>,
     pub definition: &'a Definition,
 }

@@ -4,6 +4,7 @@ use std::{net::IpAddr, pin::Pin};
 
 use anyhow::Result;
 
+use super::state::State;
 use crate::model::{ConnectionId, Reason};
 
 /// An error from any of these methods means that the daemon is dead or hung.
@@ -13,8 +14,8 @@ pub(crate) trait EventSource: Send + 'static {
         &mut self,
         beat: Pin<&mut (impl Future<Output = ()> + Send)>,
     ) -> impl Future<Output = Result<Option<Vec<Event>>>> + Send;
-    /// Makes the daemon answer, if this source can, and returns what has happened meanwhile.
-    fn check(&mut self) -> impl Future<Output = Result<Vec<Event>>> + Send;
+    /// Returns what has happened meanwhile, and the SAs if this source can list them more cheaply than `list`.
+    fn check(&mut self) -> impl Future<Output = Result<(Vec<Event>, Option<State>)>> + Send;
     /// Drops an IKE SA whose peer is silent, for a daemon with `Abilities::needs_dpd_timeout`.
     fn abandon(&mut self, _ike: u64) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }

@@ -11,6 +11,7 @@ pub(crate) mod events;
 mod libreswan;
 mod names;
 mod selection;
+mod spelling;
 mod starter;
 mod startup;
 mod state;
@@ -22,10 +23,16 @@ use anyhow::{Context, Result};
 pub use context::Observations;
 pub(crate) use context::RouterContext;
 
-use self::{charon::Installation, libreswan::Pluto, starter::Starter, supervisor::Supervisor, vici::Vici};
+use self::{
+    charon::Installation,
+    libreswan::Pluto,
+    starter::Starter,
+    supervisor::{Common, Supervisor},
+    vici::Vici,
+};
 pub use crate::compat::drivers::{Driver, Events, Site, strongswan};
 use crate::{
-    config::{DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
+    config::{Additions, DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
     model::{Notify, RouterId},
 };
 
@@ -38,18 +45,26 @@ pub(crate) enum AnyDriver {
 
 impl AnyDriver {
     /// Fails, naming what to install, if the daemon is missing.
-    pub fn new(options: &IpsecOptions, pinned: Option<DriverKind>, notify: Notify) -> Result<Self> {
-        Ok(match pinned {
-            Some(DriverKind::Vici) => Self::Vici(Supervisor::new(Vici::find(options)?, notify)),
-            Some(DriverKind::Starter) => Self::Starter(Supervisor::new(Starter::find(options)?, notify)),
-            Some(DriverKind::Libreswan) => Self::Libreswan(Supervisor::new(Pluto::find(options)?, notify)),
-            None => Self::choose(options, notify)?,
+    pub fn new(options: &IpsecOptions, additions: &Additions, notify: Notify) -> Result<Self> {
+        let common =
+            Common { notify, workarounds: options.into(), exceptions: additions.workarounds.clone() };
+        match additions.driver {
+            Some(kind) => Self::of_kind(kind, options, common),
+            None => Self::choose(options, common),
+        }
+    }
+
+    fn of_kind(kind: DriverKind, options: &IpsecOptions, common: Common) -> Result<Self> {
+        Ok(match kind {
+            DriverKind::Vici => Self::Vici(Supervisor::new(Vici::find(options)?, common)),
+            DriverKind::Starter => Self::Starter(Supervisor::new(Starter::find(options)?, common)),
+            DriverKind::Libreswan => Self::Libreswan(Supervisor::new(Pluto::find(options)?, common)),
         })
     }
 
-    fn choose(options: &IpsecOptions, notify: Notify) -> Result<Self> {
+    fn choose(options: &IpsecOptions, common: Common) -> Result<Self> {
         if options.daemon == IpsecDaemon::Libreswan {
-            return Self::new(options, Some(DriverKind::Libreswan), notify);
+            return Self::of_kind(DriverKind::Libreswan, options, common);
         }
         let installation = Installation::find()?;
         let cause = if options.templates != TemplatePaths::default() {
@@ -57,9 +72,9 @@ impl AnyDriver {
         } else if !installation.has_plugin("vici") {
             vici::NO_PLUGIN
         } else {
-            return Self::new(options, Some(DriverKind::Vici), notify);
+            return Self::of_kind(DriverKind::Vici, options, common);
         };
-        let starter = Self::new(options, Some(DriverKind::Starter), notify)
+        let starter = Self::of_kind(DriverKind::Starter, options, common)
             .with_context(|| format!("{cause}, so the starter is needed"))?;
         tracing::info!("driving strongSwan through ipsec.conf, because {cause}");
         Ok(starter)
@@ -74,6 +89,16 @@ impl AnyDriver {
             Self::Vici(supervisor) => supervisor.converge(context).await,
             Self::Starter(supervisor) => supervisor.converge(context).await,
             Self::Libreswan(supervisor) => supervisor.converge(context).await,
+        }
+    }
+
+    /// Does what can be done without a new configuration, after `converge` has failed: ends the SAs that are not
+    /// wanted, carries out the orders, and says how the connections stand. Returns `None` if no daemon answers.
+    pub async fn salvage(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
+        match self {
+            Self::Vici(supervisor) => supervisor.salvage(context).await,
+            Self::Starter(supervisor) => supervisor.salvage(context).await,
+            Self::Libreswan(supervisor) => supervisor.salvage(context).await,
         }
     }
 

@@ -2,7 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{ConnectionId, Invalid, Tunnel};
+pub use super::spelling::Spelling;
+use super::{
+    names,
+    spelling::{Sent, Spelled},
+    state::State,
+};
+use crate::{
+    config::Workarounds,
+    model::{ConnectionId, Dpd, Invalid, Lifetime, Tunnel, owner},
+};
 
 pub type Refusals = BTreeMap<ConnectionId, Invalid>;
 
@@ -20,11 +29,81 @@ pub struct Selection {
 #[derive(Clone, Debug)]
 pub struct Running {
     pub tunnel: Tunnel,
-    /// Connections that have the same IKE settings have the same IKE name.
+    /// Connections that share an IKE SA have the same IKE name, which is the own one of one of them.
     pub ike_name: String,
+    own_ike_name: String,
     pub child_name: String,
+    /// These are the timers of the IKE SA, and so may be another connection's.
+    pub timers: IkeTimers,
+    pub workarounds: Workarounds,
+    pub sent: Sent,
+    pub spelling: Spelling,
+    /// The daemon cannot be given the identities as they were typed.
+    pub is_spelling_fixed: bool,
+    /// The tunnel has a default route in the place of the two halves that the API has.
+    pub joins_halves: bool,
     /// An SA that has no digest in its name was made from other settings than these.
     pub is_outdated: bool,
+    /// The daemon has the connection already, so it is the last to give way at a limit.
+    pub is_loaded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct IkeTimers {
+    pub lifetime: Lifetime,
+    /// The action matters only in whether it is `Disabled`.
+    pub dpd: Dpd,
+    /// `ipsec.conf` has one margin for an IKE SA and its children.
+    pub margin: u32,
+    /// charon reuses an IKE SA only if its timers are the same. A second less makes it begin another.
+    pub is_shifted: bool,
+}
+
+impl Running {
+    pub fn new(salt: &str, id: ConnectionId, tunnel: Tunnel) -> Self {
+        let (ike_name, child_name) = names::of(salt, id, &tunnel);
+        let settings = &tunnel.settings;
+        let margin = settings.ike.lifetime.margin().min(settings.ipsec.lifetime.margin());
+        Self {
+            timers: IkeTimers {
+                lifetime: settings.ike.lifetime,
+                dpd: settings.dpd,
+                margin,
+                is_shifted: false,
+            },
+            tunnel,
+            own_ike_name: ike_name.clone(),
+            ike_name,
+            child_name,
+            workarounds: Workarounds::default(),
+            sent: Sent::default(),
+            spelling: Spelling::Typed,
+            is_spelling_fixed: false,
+            joins_halves: false,
+            is_outdated: false,
+            is_loaded: false,
+        }
+    }
+
+    /// Returns our identity and the peer's.
+    pub fn identities(&self, spelling: Spelling) -> [Spelled<'_>; 2] {
+        self.sent.spell(&self.tunnel, spelling)
+    }
+
+    /// Returns the spelling that is not in use, if there are two.
+    pub fn other_spelling(&self) -> Option<Spelling> {
+        let other = if self.spelling == Spelling::Typed { Spelling::AsSent } else { Spelling::Typed };
+        (self.sent != Sent::default() && !self.is_spelling_fixed).then_some(other)
+    }
+
+    /// Whether the API has both halves of a default route among the peer's subnets.
+    pub fn has_halves(&self) -> bool {
+        self.joins_halves || self.tunnel.settings.subnets.with_halves_joined().is_some()
+    }
+
+    pub fn ike_name_for(&self, spelling: Spelling) -> String {
+        format!("{}{}", self.ike_name, if spelling == Spelling::AsSent { "_as_sent" } else { "" })
+    }
 }
 
 impl Selection {
@@ -42,23 +121,38 @@ impl Selection {
         self.running.iter().map(|(&id, running)| (id, &running.tunnel))
     }
 
-    /// The running connections that have this IKE name.
+    /// The running connections that an IKE SA of this name is for. One may date from before they shared it.
     pub fn sharing<'a>(&'a self, ike_name: &'a str) -> impl Iterator<Item = ConnectionId> + 'a {
-        self.running.iter().filter(move |(_, running)| running.ike_name == ike_name).map(|(&id, _)| id)
+        let is_for = move |running: &Running| {
+            ike_name.starts_with(&running.ike_name) || ike_name.starts_with(&running.own_ike_name)
+        };
+        self.running.iter().filter(move |(_, running)| is_for(running)).map(|(&id, _)| id)
+    }
+
+    /// The running connections, by their IKE name.
+    pub fn by_peer(&self) -> BTreeMap<&str, Vec<ConnectionId>> {
+        let mut peers = BTreeMap::<_, Vec<_>>::new();
+        for (&id, running) in &self.running {
+            peers.entry(running.ike_name.as_str()).or_default().push(id);
+        }
+        peers
+    }
+
+    /// Whether the daemon is asking for a child under this connection's name, or that of its IKE SA.
+    pub fn is_negotiating(&self, state: &State, id: ConnectionId) -> bool {
+        state.pending.iter().any(|name| owner(name) == Some(id) || self.sharing(name).any(|each| each == id))
     }
 }
 
 #[cfg(test)]
 pub mod examples {
-    use super::{super::names, *};
+    use super::*;
     use crate::model::{Settings, examples::*};
 
     /// Connections are numbered from 1.
     pub fn selection(all: &[Settings]) -> Selection {
         let running = |(n, settings): (u8, &Settings)| {
-            let (id, tunnel) = (connection_id(n), tunnel(settings.clone()));
-            let (ike_name, child_name) = names::of("salt", id, &tunnel);
-            (id, Running { tunnel, ike_name, child_name, is_outdated: false })
+            (connection_id(n), Running::new("salt", connection_id(n), tunnel(settings.clone())))
         };
         Selection {
             salt: "salt".into(),

@@ -1,11 +1,14 @@
 //! What a daemon has loaded and negotiated, and what follows from it. No I/O.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 
 use super::algorithms::Suite;
-use crate::model::{ConnectionId, Established, owner, selectors_cover};
+use crate::model::{ConnectionId, Established, Subnets, owner, selectors_cover};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -44,9 +47,15 @@ pub struct Child {
     /// The selectors here are those that were negotiated.
     pub definition: Definition,
     pub peer: Option<IpAddr>,
-    /// The seconds since it was installed, if the daemon says and no rekeying is under way.
+    pub is_v1: bool,
+    pub phase: Phase,
+    /// The peer has narrowed the selectors to some protocols or ports.
+    pub is_restricted: bool,
+    /// The seconds since it was installed. Where the daemon does not say, the supervisor counts them.
     pub age: Option<u64>,
-    /// The smaller of its two SPIs, on which both ends agree. It is known where the age is.
+    /// The supervisor knows that it was not made with its IKE SA, so IKEv2 has had its chance to use PFS.
+    pub had_own_exchange: bool,
+    /// The smaller of its two SPIs, on which both ends agree, if the daemon says.
     pub spi: String,
     pub ike_algorithms: Algorithms,
     pub algorithms: Algorithms,
@@ -54,6 +63,23 @@ pub struct Child {
     pub nat_traversal: bool,
     pub bytes_in: u64,
     pub bytes_out: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Installed,
+    Rekeying,
+    /// IKEv1 keeps a rekeyed child until it expires. It receives, and it sends again if its successor goes.
+    Replaced,
+}
+
+/// What a child carries. A rekeyed child and its successor have the same.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traffic {
+    pub owner: ConnectionId,
+    pub local: Vec<IpNet>,
+    pub remote: Vec<IpNet>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,6 +102,10 @@ impl Definition {
             _ => None,
         }
     }
+
+    pub fn covers(&self, pair: (IpNet, IpNet)) -> bool {
+        selectors_cover(&self.local, &self.remote, pair)
+    }
 }
 
 impl State {
@@ -85,6 +115,36 @@ impl State {
 
     pub fn children_of(&self, id: ConnectionId) -> impl Iterator<Item = &Child> {
         self.children.iter().filter(move |child| child.definition.owner == Some(id))
+    }
+
+    /// The connection's children, less those that have a successor.
+    pub fn carriers_of(&self, id: ConnectionId) -> impl Iterator<Item = &Child> {
+        let has_successor = move |child: &Child| {
+            self.children_of(id).any(|other| other.id > child.id && other.definition == child.definition)
+        };
+        self.children_of(id).filter(move |child| child.phase != Phase::Replaced || !has_successor(child))
+    }
+
+    pub fn by_traffic(&self) -> BTreeMap<Traffic, Vec<&Child>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for child in &self.children {
+            if let Definition { owner: Some(owner), local, remote, .. } = child.definition.clone() {
+                all.entry(Traffic { owner, local, remote }).or_default().push(child);
+            }
+        }
+        all
+    }
+
+    pub fn ike(&self, id: u64) -> Option<&Ike> {
+        self.ikes.iter().find(|ike| ike.id == id)
+    }
+
+    pub fn has_children(&self, ike: u64) -> bool {
+        self.children.iter().any(|child| child.ike == ike)
+    }
+
+    pub fn has_current_child(&self, name: &str) -> bool {
+        self.children.iter().any(|child| child.phase != Phase::Replaced && child.definition.name == name)
     }
 
     pub fn is_up(&self, id: ConnectionId) -> bool {
@@ -106,16 +166,22 @@ impl State {
         names.filter_map(|name| owner(name)).chain(children).collect()
     }
 
-    /// The connection's definitions of a single pair that no SA makes needless.
-    pub fn missing_pairs(&self, id: ConnectionId) -> impl Iterator<Item = &Definition> {
+    /// Whether an SA makes this definition needless. A replaced child does not, as nothing will rekey it.
+    pub fn serves(&self, definition: &Definition) -> bool {
+        let current = self.children.iter().filter(|child| child.phase != Phase::Replaced);
+        let mut own = current.map(|child| &child.definition).filter(|sa| sa.owner == definition.owner);
+        own.any(|sa| definition.pair().is_some_and(|pair| sa.covers(pair)) || sa.name == definition.name)
+    }
+
+    /// The connection's definitions of a single pair that are still to be negotiated.
+    pub fn unserved_pairs(&self, id: ConnectionId) -> impl Iterator<Item = &Definition> {
+        self.definitions_of(id).filter(|definition| definition.pair().is_some() && !self.serves(definition))
+    }
+
+    /// The pairs of these subnets that no SA of the connection carries any part of.
+    pub fn uncovered(&self, id: ConnectionId, subnets: &Subnets) -> Vec<(IpNet, IpNet)> {
         let carried: Vec<_> = self.children_of(id).map(|child| &child.definition).collect();
-        self.definitions_of(id).filter(move |definition| {
-            definition.pair().is_some_and(|pair| {
-                !carried
-                    .iter()
-                    .any(|sa| sa.name == definition.name || selectors_cover(&sa.local, &sa.remote, pair))
-            })
-        })
+        subnets.pairs().filter(|&pair| !carried.iter().any(|sa| sa.covers(pair))).collect()
     }
 
     /// Sums up the connection's children.
@@ -124,7 +190,7 @@ impl State {
         id: ConnectionId,
         follows_policy: impl Fn(&Child) -> bool,
     ) -> Option<Established> {
-        let children: Vec<_> = self.children_of(id).collect();
+        let children: Vec<_> = self.carriers_of(id).collect();
         let newest = children.iter().max_by_key(|child| child.id)?;
         Some(Established {
             sa_count: children.len(),
@@ -132,9 +198,9 @@ impl State {
             ipsec_algorithms: newest.algorithms.text.clone(),
             follows_policy: children.iter().copied().all(follows_policy),
             nat_traversal: newest.nat_traversal,
-            bytes_in: children.iter().map(|child| child.bytes_in).sum(),
-            bytes_out: children.iter().map(|child| child.bytes_out).sum(),
-            missing_pairs: self.missing_pairs(id).filter_map(Definition::pair).collect(),
+            bytes_in: self.children_of(id).map(|child| child.bytes_in).sum(),
+            bytes_out: self.children_of(id).map(|child| child.bytes_out).sum(),
+            missing_pairs: self.unserved_pairs(id).filter_map(Definition::pair).collect(),
         })
     }
 }

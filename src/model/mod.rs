@@ -14,6 +14,7 @@ mod status;
 mod subnets;
 mod transit;
 mod tunnel;
+mod warning;
 
 #[cfg(test)]
 pub mod examples;
@@ -33,7 +34,9 @@ pub use router::{Labels, Listing, Router, Service};
 pub use status::{Reason, ServiceReport, Status};
 pub use subnets::{Subnets, selectors_cover};
 pub use transit::{MacAddress, Port, Transit};
+pub(crate) use tunnel::is_any_peer;
 pub use tunnel::{DaemonEvent, Established, Observed, Order, Tunnel, Wanted};
+pub(crate) use warning::{Warning, WarningKind, Warnings, route_warnings};
 
 /// Why a value from the server cannot be used. The text is safe to log: it never holds a key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -75,6 +78,7 @@ macro_rules! words {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "only tests list the words of some enums")]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             pub fn as_str(self) -> &'static str {

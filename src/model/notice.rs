@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{ConnectionId, Reason, RouterId};
+use super::{ConnectionId, Reason, RouterId, Warnings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Notice {
     /// SAs came or went, so they should be listed.
     SasChanged,
+    /// No SA has changed, but the supervisor has something to check or to do.
+    PassNeeded,
+    /// These replace all earlier warnings about the router's SAs.
+    Warnings(Warnings),
     /// Nothing has happened to any SA for a while, and a notice will tell when something does.
     Idle,
     /// An exchange has begun since `Idle`. A list made now could miss an SA that is being rekeyed.

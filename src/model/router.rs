@@ -32,8 +32,8 @@ pub struct Service {
 pub struct Labels {
     pub project: String,
     pub name: String,
-    /// The non-empty text fields that no typed field holds, less `status` and `psk`. Only operators'
-    /// templates read them. A nested one is keyed like `ikepolicy.name`.
+    /// The non-empty text fields that no typed field holds, less `status` and `psk`, for operators' templates,
+    /// and the two identities as the server sent them. A nested one is keyed like `ikepolicy.name`.
     pub extra: Arc<BTreeMap<String, String>>,
 }
 

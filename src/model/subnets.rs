@@ -58,6 +58,15 @@ impl Subnets {
         self.local.len() * self.peer.len()
     }
 
+    /// Returns these subnets with a default route in the place of its two halves, if the peer's side has both.
+    pub(crate) fn with_halves_joined(&self) -> Option<Self> {
+        let (halves, mut peer): (Vec<IpNet>, Vec<_>) =
+            self.peer.iter().partition(|subnet| subnet.prefix_len() == 1);
+        let [lower, _] = halves[..] else { return None };
+        peer.push(lower.supernet()?);
+        Self::new(self.local.clone(), peer).ok()
+    }
+
     /// Whether an SA with these selectors carries only traffic between these subnets.
     pub fn enclose(&self, local: &[IpNet], peer: &[IpNet]) -> bool {
         let within = |selectors: &[IpNet], subnets: &[IpNet]| {

@@ -5,7 +5,9 @@ use std::{net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionId, Encapsulation, Identity, Invalid, PeerAddress, Reason, Settings};
+use super::{
+    ConnectionId, Encapsulation, Identity, IkePolicy, Initiator, Invalid, PeerAddress, Reason, Settings,
+};
 
 /// A connection's place in its daemon. One that is not wanted at all loses its SAs.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +24,11 @@ pub struct Tunnel {
     pub local: IpAddr,
     /// The peer's address, of the same family as `local`. A name may resolve differently later, which must not end an SA.
     pub peer: IpAddr,
+}
+
+/// The address 0.0.0.0 or :: stands for any peer, and a packet that is sent to it reaches none.
+pub(crate) fn is_any_peer(address: IpAddr) -> bool {
+    address.to_canonical().is_unspecified()
 }
 
 impl Tunnel {
@@ -52,6 +59,19 @@ impl Tunnel {
 
     pub fn has_identities_of(&self, other: &Self) -> bool {
         self.local_id() == other.local_id() && self.peer_id() == other.peer_id()
+    }
+
+    /// Returns whether this side may begin a negotiation.
+    pub(crate) fn initiates(&self) -> bool {
+        self.settings.initiator == Initiator::BiDirectional && !is_any_peer(self.peer)
+    }
+
+    /// Returns whether the two would negotiate the same IKE SA, but for its timers.
+    pub(crate) fn can_share_ike_sa(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.settings, &other.settings);
+        (self.local, &ours.peer, &ours.psk) == (other.local, &theirs.peer, &theirs.psk)
+            && self.has_identities_of(other)
+            && IkePolicy { lifetime: theirs.ike.lifetime, ..ours.ike } == theirs.ike
     }
 
     /// Fails if one of `others` has the same identities and another key, as a daemon finds a key by the two
@@ -111,7 +131,7 @@ pub struct Established {
     /// This and `bytes_out` count the traffic through the SAs that are installed now.
     pub bytes_in: u64,
     pub bytes_out: u64,
-    /// The (local, peer) subnet pairs that no SA covers and a further attempt might.
+    /// The (local, peer) subnet pairs that no SA covers.
     pub missing_pairs: Vec<(IpNet, IpNet)>,
 }
 

@@ -7,13 +7,13 @@ use hyper::{Response, StatusCode, header, server::conn::http1, service::service_
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc::UnboundedSender},
+    sync::Semaphore,
     time::{sleep, timeout},
 };
 
 use super::{
     metrics::Metrics,
-    socket::{ACCEPT_PAUSE, Answer, Asked, Question, ask_main_loop},
+    socket::{ACCEPT_PAUSE, MainLoop},
 };
 
 /// Whoever can reach the port must not be able to use up the agent's descriptors.
@@ -22,10 +22,10 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Binds the address, and returns a future that serves for ever.
-pub async fn serve_metrics(
+pub(crate) async fn export(
     address: SocketAddr,
     metrics: Metrics,
-    main_loop: UnboundedSender<Asked>,
+    main_loop: MainLoop,
 ) -> Result<impl Future<Output = ()>> {
     let listener = TcpListener::bind(address)
         .await
@@ -56,13 +56,13 @@ pub async fn serve_metrics(
 async fn respond(
     is_metrics: bool,
     metrics: &Metrics,
-    main_loop: &UnboundedSender<Asked>,
+    main_loop: &MainLoop,
 ) -> Result<Response<String>, Infallible> {
     let mut response = Response::new(String::new());
     if !is_metrics {
         *response.status_mut() = StatusCode::NOT_FOUND;
-    } else if let Some(Answer::Status(snapshot)) = ask_main_loop(main_loop, Question::Status).await {
-        *response.body_mut() = metrics.encode(&snapshot, jiff::Timestamp::now());
+    } else if let Some(overview) = main_loop.overview().await {
+        *response.body_mut() = metrics.encode_overview(&overview, jiff::Timestamp::now());
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(OPEN_METRICS));
     } else {
         *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;

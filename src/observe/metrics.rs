@@ -14,6 +14,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use super::Overview;
 use crate::model::{Reason, snapshot::Snapshot};
 
 type Labels = Vec<(&'static str, String)>;
@@ -56,7 +57,7 @@ impl Metrics {
         self.calls.record(vec![("call", call.into())], took, has_failed);
     }
 
-    pub fn encode(&self, snapshot: &Snapshot, now: Timestamp) -> String {
+    pub(crate) fn encode_overview(&self, overview: &Overview, now: Timestamp) -> String {
         let mut registry = Registry::with_prefix("neutron_vpn");
         registry.register(
             "pass_duration_seconds",
@@ -70,8 +71,8 @@ impl Metrics {
             self.calls.durations.clone(),
         );
         registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
-        add_agent(&mut registry, snapshot, now);
-        add_connections(&mut registry, snapshot);
+        add_agent(&mut registry, &overview.snapshot, now);
+        add_connections(&mut registry, overview);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = text::encode(&mut text, &registry);
@@ -101,13 +102,18 @@ fn add_agent(registry: &mut Registry, snapshot: &Snapshot, now: Timestamp) {
     }
 }
 
-fn add_connections(registry: &mut Registry, snapshot: &Snapshot) {
+fn add_connections(registry: &mut Registry, overview: &Overview) {
     let up: Family<Labels, Gauge> = add(registry, "connection_up", "Whether the connection is ACTIVE");
     let state: Family<Labels, Gauge> =
         add(registry, "connection_state", "The connection's status and its reason");
     let sas: Family<Labels, Gauge> = add(registry, "connection_sas", "Installed child SAs");
     let bytes: Family<Labels, Counter> = add(registry, "connection_bytes", "Bytes through the present SAs");
-    for router in &snapshot.routers {
+    let warnings: Family<Labels, Gauge> = add(
+        registry,
+        "connection_warning",
+        "What is wrong with the connection that its status does not show",
+    );
+    for router in &overview.snapshot.routers {
         for connection in &router.connections {
             let own = [
                 ("router", router.id.to_string()),
@@ -124,6 +130,9 @@ fn add_connections(registry: &mut Registry, snapshot: &Snapshot) {
             sas.get_or_create(&with(&[])).set(tunnel.sa_count as i64);
             bytes.get_or_create(&with(&[("direction", "in")])).inc_by(tunnel.bytes_in);
             bytes.get_or_create(&with(&[("direction", "out")])).inc_by(tunnel.bytes_out);
+            for warning in overview.warnings_of(connection.id) {
+                warnings.get_or_create(&with(&[("kind", warning.kind.as_str())])).set(1);
+            }
         }
     }
 }

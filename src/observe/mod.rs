@@ -3,6 +3,7 @@
 mod exporter;
 mod logs;
 mod metrics;
+mod overview;
 mod peer_config;
 mod socket;
 mod status;
@@ -10,10 +11,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use exporter::serve_metrics;
+pub(crate) use exporter::export;
 pub use logs::Logs;
 pub use metrics::Metrics;
+pub(crate) use overview::Overview;
 pub use peer_config::peer_config;
-pub use socket::{Answer, Asked, Question, ask, listen};
-pub use status::show_status;
-pub(crate) use status::status_json;
+pub use socket::{Answer, Asked, Question, ask};
+pub(crate) use socket::{MainLoop, accept, ask_overview, bind, is_bound};
+pub(crate) use status::show_overview;
+
+pub use crate::compat::observe::{listen, serve_metrics, show_status};

@@ -2,14 +2,16 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, net},
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -17,8 +19,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::Overview;
 use crate::{
-    model::{ConnectionId, snapshot::Snapshot},
+    model::{ConnectionId, Warnings, snapshot::Snapshot},
     storage,
 };
 
@@ -50,53 +53,101 @@ pub struct Asked {
     pub reply: oneshot::Sender<Answer>,
 }
 
-/// Puts a question to the main loop.
-pub(super) async fn ask_main_loop(main_loop: &UnboundedSender<Asked>, question: Question) -> Option<Answer> {
-    let (reply, answer) = oneshot::channel();
-    main_loop.send(Asked { question, reply }).ok()?;
-    answer.await.ok()
+/// `Answer` as it crosses the socket, where a status has more than a snapshot.
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Status(Box<Overview>),
+    #[serde(untagged)]
+    Other(Answer),
 }
 
-/// Binds the socket, and returns a future that serves for ever. The caller must hold the agent's lock.
-pub fn listen(
-    directory: &Path,
-    main_loop: UnboundedSender<Asked>,
-) -> Result<impl Future<Output = ()> + use<>> {
+/// The way to put questions to the main loop.
+#[derive(Clone)]
+pub(crate) struct MainLoop {
+    questions: UnboundedSender<Asked>,
+    /// The main loop sets these whenever it answers with a snapshot.
+    pub warnings: Arc<Mutex<Warnings>>,
+}
+
+impl MainLoop {
+    pub fn new(questions: UnboundedSender<Asked>) -> Self {
+        Self { questions, warnings: Arc::default() }
+    }
+
+    async fn ask(&self, question: Question) -> Option<Reply> {
+        let (reply, answer) = oneshot::channel();
+        self.questions.send(Asked { question, reply }).ok()?;
+        Some(match answer.await.ok()? {
+            Answer::Status(snapshot) => Reply::Status(Box::new(Overview {
+                snapshot: *snapshot,
+                warnings: self.warnings.lock().clone(),
+            })),
+            other => Reply::Other(other),
+        })
+    }
+
+    pub(super) async fn overview(&self) -> Option<Overview> {
+        let Reply::Status(overview) = self.ask(Question::Status).await? else { return None };
+        Some(*overview)
+    }
+}
+
+/// Makes the socket, and blocks. The caller must hold the agent's lock.
+pub(crate) fn bind(directory: &Path) -> Result<net::UnixListener> {
     storage::remove(&directory.join(NAME))?;
     let bind = || {
         let (_directory, path) = storage::socket_path(directory, NAME)?;
-        let listener = UnixListener::bind(&path)?;
+        let listener = net::UnixListener::bind(&path)?;
+        listener.set_nonblocking(true)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
     };
-    let listener = bind().with_context(|| format!("cannot listen on {}", directory.join(NAME).display()))?;
-    Ok(async move {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    tokio::spawn(timeout(DEADLINE, serve(stream, main_loop.clone())));
-                }
-                Err(_) => sleep(ACCEPT_PAUSE).await,
-            }
-        }
-    })
+    bind().with_context(|| format!("cannot listen on {}", directory.join(NAME).display()))
 }
 
-async fn serve(mut stream: UnixStream, main_loop: UnboundedSender<Asked>) -> Result<()> {
+pub(crate) fn is_bound(directory: &Path) -> bool {
+    directory.join(NAME).exists()
+}
+
+/// Serves for ever.
+pub(crate) async fn accept(listener: UnixListener, main_loop: MainLoop) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                tokio::spawn(timeout(DEADLINE, serve(stream, main_loop.clone())));
+            }
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
+async fn serve(mut stream: UnixStream, main_loop: MainLoop) -> Result<()> {
     // The mode alone would leave a moment between bind and chmod.
     let caller = Uid::from_raw(stream.peer_cred()?.uid());
     ensure!(caller.is_root() || caller == Uid::effective());
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUESTION)).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
-        Ok(question) => ask_main_loop(&main_loop, question).await.context("the agent is stopping")?,
-        Err(_) => {
-            Answer::Refused("the running agent does not know this request; is it another version?".into())
-        }
+        Ok(question) => main_loop.ask(question).await.context("the agent is stopping")?,
+        Err(_) => Reply::Other(Answer::Refused(
+            "the running agent does not know this request; is it another version?".into(),
+        )),
     };
     Ok(stream.write_all(&serde_json::to_vec(&answer)?).await?)
 }
 
 pub async fn ask(directory: &Path, question: Question) -> Result<Answer> {
+    exchange(directory, question).await
+}
+
+/// Returns the agent's other answer as the error.
+pub(crate) async fn ask_overview(directory: &Path) -> Result<Result<Overview, Answer>> {
+    Ok(match exchange(directory, Question::Status).await? {
+        Reply::Status(overview) => Ok(*overview),
+        Reply::Other(answer) => Err(answer),
+    })
+}
+
+async fn exchange<T: DeserializeOwned>(directory: &Path, question: Question) -> Result<T> {
     let connect = async {
         let (_directory, path) = storage::socket_path(directory, NAME)?;
         UnixStream::connect(path).await

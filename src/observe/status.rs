@@ -2,31 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::table::{Style, Style::Plain, Table};
-use crate::{
-    logging::needs_escape,
-    model::{
-        Established, Status,
-        snapshot::{ConnectionState, RouterState, Snapshot},
-    },
+use super::{
+    Overview,
+    table::{Style, Style::Plain, Table},
+};
+use crate::model::{
+    Established, Status,
+    snapshot::{ConnectionState, RouterState},
 };
 
-/// Gives the snapshot as JSON. serde_json leaves DEL, the C1 controls and the marks that reorder text as they
-/// are, so they become `\u` escapes here: a parser reads the same value, and a terminal shows it as text.
-pub(crate) fn status_json(snapshot: &Snapshot) -> serde_json::Result<String> {
-    let mut json = String::new();
-    for character in serde_json::to_string_pretty(snapshot)?.chars() {
-        // Only the layout has line ends, since serde_json escapes those in strings.
-        if character != '\n' && needs_escape(character) {
-            json += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            json.push(character);
-        }
-    }
-    Ok(json + "\n")
-}
-
-pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> String {
+pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool) -> String {
+    let snapshot = &overview.snapshot;
     let mut links = Table::default();
     links.note(&match &snapshot.problem {
         None => format!("The agent on {} is ready.", snapshot.host),
@@ -53,7 +39,7 @@ pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> Strin
 
     let mut routers = Table::default();
     for router in &snapshot.routers {
-        add_router(&mut routers, router, now);
+        add_router(&mut routers, overview, router, now);
     }
     if snapshot.routers.is_empty() {
         routers.note("");
@@ -66,7 +52,7 @@ pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> Strin
     links.render(coloured) + &routers.render(coloured)
 }
 
-fn add_router(table: &mut Table, router: &RouterState, now: Timestamp) {
+fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now: Timestamp) {
     table.note("");
     table.note(&format!("Router {}", router.id));
     if let Some(problem) = &router.problem {
@@ -95,6 +81,9 @@ fn add_router(table: &mut Table, router: &RouterState, now: Timestamp) {
         ]);
         for note in notes(connection) {
             table.note(&format!("    {note}"));
+        }
+        for warning in overview.warnings_of(connection.id) {
+            table.note(&format!("    Warning: {}: {}", warning.kind, warning.detail));
         }
     }
 }

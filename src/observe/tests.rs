@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Metrics, show_status, status_json};
-use crate::model::{Established, Reason, Status, examples::*, snapshot::*};
+use super::{Metrics, Overview, show_overview, show_status};
+use crate::model::{Established, Reason, Status, Warning, WarningKind, examples::*, snapshot::*};
 
 const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
 
@@ -103,7 +103,7 @@ fn a_peers_text_in_a_failures_detail_stays_text() {
     let expected = r#"    Reason: authentication-failed (a"} 1\n\u{1b}[2J\\r\u{9b}\u{202e})"#;
     assert!(table.lines().any(|line| line == expected), "{table}");
 
-    let printed = status_json(&failed).unwrap();
+    let printed = Overview::from(failed.clone()).json().unwrap();
     assert!(printed.contains(r#""detail": "a\"} 1\n\u001b[2J\\\r\u009b\u202e","#), "{printed}");
     let parsed: Snapshot = serde_json::from_str(&printed).unwrap();
     assert_eq!(parsed.routers[0].connections[0].detail, detail);
@@ -115,23 +115,55 @@ fn a_peers_text_in_a_failures_detail_stays_text() {
     assert_eq!(series(&failed), series(&snapshot(vec![without_detail])));
 }
 
+fn with_every_warning(snapshot: Snapshot) -> Overview {
+    let warnings = WarningKind::ALL.iter().map(|&kind| Warning { kind, detail: HOSTILE.into() });
+    Overview { snapshot, warnings: [(connection_id(1), warnings.collect())].into() }
+}
+
+#[test]
+fn a_warning_shows_in_every_view_of_its_own_connection() {
+    let overview = with_every_warning(snapshot(vec![state(1, None), state(2, None)]));
+    let table = show_overview(&overview, now(), false);
+    assert_eq!(table.matches("    Warning: in-the-clear: a\"} 1\\n\\u{1b}[2J\\\n").count(), 1, "{table}");
+
+    let printed: Value = serde_json::from_str(&overview.json().unwrap()).unwrap();
+    let connections = &printed["routers"][0]["connections"];
+    assert_eq!(connections[0]["warnings"][0], json!({"kind": "in-the-clear", "detail": HOSTILE}));
+    assert_eq!(connections[1]["warnings"], json!([]));
+
+    let metrics = Metrics::default().encode_overview(&overview, now());
+    let series: Vec<_> =
+        metrics.lines().filter(|line| line.starts_with("neutron_vpn_connection_warning")).collect();
+    assert_eq!(series.len(), WarningKind::ALL.len());
+    let labels = format!("connection=\"{}\",kind=\"narrowed\"}} 1", connection_id(1));
+    assert!(series.iter().any(|line| line.ends_with(&labels)), "{metrics}");
+}
+
 #[test]
 fn the_schema_describes_every_field_and_reason() {
     let mut schema: Value = serde_json::from_str(include_str!("../../schemas/status.json")).unwrap();
-    for object in
-        ["", "/definitions/link", "/definitions/router", "/definitions/connection", "/definitions/tunnel"]
-    {
+    for object in [
+        "",
+        "/definitions/link",
+        "/definitions/router",
+        "/definitions/connection",
+        "/definitions/tunnel",
+        "/definitions/warning",
+    ] {
         schema.pointer_mut(object).unwrap()["additionalProperties"] = json!(false);
     }
     let reasons = Reason::ALL.iter().copied().map(Some).chain([None]);
-    let shown = json!(snapshot(reasons.map(|reason| state(1, reason)).collect()));
+    let shown =
+        with_every_warning(snapshot(reasons.map(|reason| state(1, reason)).collect())).json().unwrap();
+    let shown: Value = serde_json::from_str(&shown).unwrap();
     assert_eq!(jsonschema::validate(&schema, &shown).map_err(|error| error.to_string()), Ok(()));
 }
 
 #[test]
-fn the_troubleshooting_page_has_an_entry_for_every_reason() {
+fn the_troubleshooting_page_has_an_entry_for_every_reason_and_warning() {
     let page = include_str!("../../docs/guides/troubleshooting.md");
-    for reason in Reason::ALL {
-        assert!(page.contains(&format!("\n### `{reason}`\n")), "{reason}");
+    let reasons = Reason::ALL.iter().map(|reason| reason.as_str());
+    for word in reasons.chain(WarningKind::ALL.iter().map(|kind| kind.as_str())) {
+        assert!(page.contains(&format!("\n### `{word}`\n")), "{word}");
     }
 }

@@ -33,8 +33,6 @@ const TYPED: &[&str] = &[
     "external_v6_ip",
     "vpnservice_id",
     "peer_address",
-    "peer_id",
-    "local_id",
     "psk",
     "initiator",
     "dpd_action",

@@ -2,6 +2,7 @@
 
 use std::{
     ops::ControlFlow,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -23,6 +24,7 @@ use super::{
     questions::Responder,
     reload::Reloader,
     startup::{self, Started},
+    state_folder::StateFolder,
     watchdog::Watchdog,
 };
 use crate::{
@@ -41,7 +43,7 @@ pub(crate) async fn serve(
     log: &logging::Handle,
 ) -> Result<()> {
     host::check_capabilities()?;
-    let _lock = host::lock(&config.ipsec.config_base_dir)?;
+    let state_folder = Arc::new(StateFolder::lock(&config.ipsec.config_base_dir)?);
     host::raise_open_file_limit();
     memory::use_one_arena();
     info!(version = env!("CARGO_PKG_VERSION"), host = config.host, "starting");
@@ -49,7 +51,7 @@ pub(crate) async fn serve(
     let pass_thread = PassThread::start().await?;
     let result = async {
         let Started { tasks, inputs, performer, responder } =
-            startup::start(config, additions, pass_thread.runtime()).await?;
+            startup::start(config, additions, &state_folder, pass_thread.runtime()).await?;
         let mut main_loop = MainLoop {
             agent: Agent::new(core_options(config), Instant::now()),
             tasks,

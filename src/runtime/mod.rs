@@ -12,6 +12,7 @@ mod pass_thread;
 mod questions;
 mod reload;
 mod startup;
+mod state_folder;
 mod wall_clock;
 mod watchdog;
 

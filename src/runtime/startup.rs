@@ -17,13 +17,14 @@ use super::{
     effects::Performer,
     inputs::{self, Input, Inputs, Source, from_channel},
     questions::Responder,
+    state_folder::StateFolder,
 };
 use crate::{
     agent::Event,
     config::{Additions, Config},
     heartbeat,
     model::{Notice, Notify, RouterId},
-    observe::{self, Logs, Metrics},
+    observe::{self, Logs, MainLoop, Metrics},
     ovsdb::Switch,
     restore::Store,
     router::Routers,
@@ -41,7 +42,12 @@ pub struct Started {
 }
 
 /// It reads files, which holds nothing up because the tasks begin to run only afterwards.
-pub async fn start(config: &Config, additions: &Additions, pass_runtime: &Handle) -> Result<Started> {
+pub async fn start(
+    config: &Config,
+    additions: &Additions,
+    state_folder: &Arc<StateFolder>,
+    pass_runtime: &Handle,
+) -> Result<Started> {
     let (chassis_sender, chassis_events) = mpsc::unbounded_channel();
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let (switch_sender, switch_events) = mpsc::unbounded_channel();
@@ -63,11 +69,12 @@ pub async fn start(config: &Config, additions: &Additions, pass_runtime: &Handle
     let restored = restored_routers(config)?;
 
     let mut tasks = JoinSet::new();
-    let control_socket = observe::listen(&config.ipsec.config_base_dir, question_sender.clone())?;
+    let main_loop = MainLoop::new(question_sender);
+    let control_socket = state_folder.clone().serve(main_loop.clone())?;
     tasks.spawn(control_socket.map(|()| "control socket"));
     let metrics = Metrics::default();
     if let Some(address) = config.metrics_listen {
-        let exporter = observe::serve_metrics(address, metrics.clone(), question_sender).await?;
+        let exporter = observe::export(address, metrics.clone(), main_loop.clone()).await?;
         tasks.spawn(exporter.map(|()| "metrics"));
     }
     tasks.spawn(switch_task.map(|()| "Open vSwitch"));
@@ -87,7 +94,7 @@ pub async fn start(config: &Config, additions: &Additions, pass_runtime: &Handle
         restored,
     ])?;
     let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce);
-    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs) })
+    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.warnings) })
 }
 
 /// Most notices are lines of a daemon's log. The core has no use for those, so they are stored without waking

@@ -2,6 +2,7 @@
 
 use std::{io, path::Path, time::Duration};
 
+use bytes::Bytes;
 use futures::StreamExt;
 use tokio::{io::AsyncWriteExt, net::UnixStream, time::timeout};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
@@ -126,16 +127,22 @@ impl Client {
 
     /// This is safe to cancel.
     pub async fn receive(&mut self) -> Result<Packet, Error> {
+        Ok(self.receive_named().await?.1)
+    }
+
+    /// Also returns an event's name.
+    pub(crate) async fn receive_named(&mut self) -> Result<(Bytes, Packet), Error> {
         let frame = self.frames.next().await.ok_or(Error::Closed)??.freeze();
         let rest = |reader: Reader| Message::decode(frame.slice_ref(reader.0));
         let mut reader = Reader(&frame);
         Ok(match reader.byte()? {
-            COMMAND_RESPONSE | EVENT_CONFIRM => Packet::Reply(rest(reader)?),
-            COMMAND_UNKNOWN | EVENT_UNKNOWN => Packet::Unknown,
-            EVENT => match reader.name()? {
-                b"log" => Packet::Log(rest(reader)?),
-                _ => Packet::Event(rest(reader)?),
-            },
+            COMMAND_RESPONSE | EVENT_CONFIRM => (Bytes::new(), Packet::Reply(rest(reader)?)),
+            COMMAND_UNKNOWN | EVENT_UNKNOWN => (Bytes::new(), Packet::Unknown),
+            EVENT => {
+                let name = frame.slice_ref(reader.name()?);
+                let kind = if name == "log" { Packet::Log } else { Packet::Event };
+                (name, kind(rest(reader)?))
+            }
             _ => return Err(Malformed("the packet type is unknown").into()),
         })
     }

@@ -109,6 +109,15 @@ pub fn takes(spec: &Spec) -> Takes {
             ],
             &["", "other.OvnStrongSwanDriver"],
         ),
+        "workarounds" => described(
+            "a peer or a connection, and one or more `NAME=true` or `NAME=false`; may be repeated",
+            &[
+                "",
+                "vpn.example.org strict_proposals=true",
+                "2001:db8::1 strict_proposals=no force_udp_encapsulation=on",
+            ],
+            &["192.0.2.1", "strict_proposals=true", "192.0.2.1 strict=true", "192.0.2.1 strict_proposals"],
+        ),
         "metrics_listen" => described(
             "empty, or an IP address and a port",
             &["", "127.0.0.1:9469", "[::]:9469"],

@@ -27,7 +27,7 @@ use super::{
     host::{CHARON_PLUGINS, Host, program},
 };
 use crate::{
-    config::{DriverKind, IpsecDaemon, IpsecOptions, PlutoOptions, TemplatePaths},
+    config::{Additions, DriverKind, IpsecDaemon, IpsecOptions, PlutoOptions, TemplatePaths},
     drivers::{AnyDriver, RouterContext},
     model::{
         ConnectionId, Depth, Established, Failure, Invalid, Job, Notice, Observed, Order, Router, RouterId,
@@ -176,7 +176,7 @@ impl Gateway {
     pub async fn await_change(&mut self, deadline: Instant, what: &str) {
         loop {
             match self.next_notice(deadline, what).await {
-                Notice::SasChanged => return,
+                Notice::SasChanged | Notice::PassNeeded => return,
                 Notice::Lost => panic!("the daemon was lost before {what}"),
                 _ => {}
             }
@@ -322,5 +322,6 @@ fn new_driver(kind: DriverKind, base: &Path) -> (AnyDriver, UnboundedReceiver<(R
         // The inbox goes only with its driver.
         let _ = sender.send((router, notice));
     });
-    (AnyDriver::new(&options, Some(kind), notify).unwrap(), inbox)
+    let additions = Additions { driver: Some(kind), ..Additions::default() };
+    (AnyDriver::new(&options, &additions, notify).unwrap(), inbox)
 }

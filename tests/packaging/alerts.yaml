@@ -96,3 +96,16 @@ tests:
       - expr: *fired
         eval_time: 1h
         exp_samples: [{labels: '{alertname="NeutronVpnTrafficOneWay", connection="a"}', value: 1}]
+
+  - name: warnings
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_connection_warning{connection="a", kind="in-the-clear"}', values: 1x20}
+      - {series: 'neutron_vpn_connection_warning{connection="b", kind="narrowed"}', values: 1x20}
+      - {series: 'neutron_vpn_connection_warning{connection="c", kind="overlap"}', values: 1x20}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="NeutronVpnTrafficInTheClear", connection="a"}', value: 1}
+          - {labels: '{alertname="NeutronVpnConnectionDegraded", connection="b"}', value: 1}

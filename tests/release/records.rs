@@ -50,7 +50,7 @@ fn open(recording: &Path, driver: &str, abilities: Abilities) -> (Record, Select
     let enabled = router.connections.iter().filter(|(_, connection)| router.enables(connection));
     let wanted = enabled.map(|(&id, connection)| (id, run(connection))).collect();
     let record = Record::read(&recording.join(driver), abilities.interface).unwrap().unwrap();
-    let selection = select(&wanted, &record, &BTreeSet::new(), abilities, |_| Ok(()));
+    let selection = select(&wanted, &router, &record, &BTreeSet::new(), abilities, |_| Ok(()));
     assert_eq!(selection.running.len(), 4);
     (record, selection)
 }

@@ -30,6 +30,8 @@ impl Agent {
                 hosted.activity = Activity::Busy;
                 self.passes.request(id, Depth::Tunnels);
             }
+            Notice::PassNeeded => self.passes.request(id, Depth::Tunnels),
+            Notice::Warnings(warnings) => hosted.warnings.of_sas = warnings,
             Notice::Idle => {
                 hosted.activity = Activity::Idle;
                 self.passes.request(id, Depth::Tunnels);

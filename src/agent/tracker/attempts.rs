@@ -25,17 +25,31 @@ pub struct Attempts {
     pub has_tried: bool,
     /// An SA with these settings has ended before.
     has_dropped: bool,
+    /// Why the agent is trying again, where the daemon has shown no failure.
+    fruitless: Option<(Reason, &'static str)>,
     backoff: Backoff,
 }
 
 impl Attempts {
     pub fn new(now: Instant) -> Self {
         let backoff = Backoff::exact(Duration::from_secs(1), LONGEST_DELAY);
-        Self { due: now, failure: None, retry_at: None, has_tried: false, has_dropped: false, backoff }
+        Self {
+            due: now,
+            failure: None,
+            retry_at: None,
+            has_tried: false,
+            has_dropped: false,
+            fruitless: None,
+            backoff,
+        }
     }
 
     pub fn reason(&self) -> Option<Reason> {
         self.failure.as_ref().map(|failure| failure.reason)
+    }
+
+    pub fn fruitless(&self) -> Option<(Reason, &'static str)> {
+        self.fruitless
     }
 
     /// Ends the back-off, because something has changed that may let an attempt succeed.
@@ -47,6 +61,9 @@ impl Attempts {
     pub fn start(&mut self, now: Instant) -> Order {
         let order =
             Order::Initiate { again: self.has_tried, split: self.reason() == Some(Reason::SelectorsRefused) };
+        if self.awaits_answer() {
+            self.fruitless = Some((Reason::NoResponse, "the last attempt brought no SA"));
+        }
         let delay = self.backoff.next_delay();
         self.due = now + delay.max(ANSWER_TIMEOUT);
         self.retry_at = Some(now + delay);
@@ -79,10 +96,10 @@ impl Attempts {
         }
     }
 
-    /// Any subnet pairs that still lack an SA are due at once.
     pub fn succeeded(&mut self, now: Instant) {
         self.due = now;
         self.failure = None;
+        self.fruitless = None;
         self.retry_at = None;
         self.has_tried = false;
     }
@@ -91,7 +108,9 @@ impl Attempts {
     pub fn dropped(&mut self, lasted: Duration, action: DpdAction, now: Instant) {
         let is_flapping = self.has_dropped && lasted < STABLE;
         self.has_dropped = true;
-        if !is_flapping {
+        if is_flapping {
+            self.fruitless = Some((Reason::DeadPeer, "the last SAs were ended soon after they were made"));
+        } else {
             self.backoff.reset();
         }
         let delay = match (self.reason(), action) {

@@ -5,9 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::is_any_peer;
 use crate::{
-    model::{ExternalAddresses, HostName},
+    model::{ExternalAddresses, HostName, is_any_peer},
     retry::Backoff,
 };
 

@@ -8,8 +8,7 @@ mod verdict;
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use crate::model::{
-    Established, Failure, HostName, Initiator, Invalid, Observed, Order, PeerAddress, Reason, Settings,
-    Tunnel, Wanted,
+    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted,
 };
 use attempts::Attempts;
 use lookup::Lookup;
@@ -40,29 +39,6 @@ pub struct Tracker {
     pub verdict: Option<Verdict>,
     /// When the verdict's reason last changed.
     pub verdict_since: Instant,
-}
-
-/// How many of a connection's subnet pairs have an SA.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Coverage {
-    None,
-    Partial,
-    Full,
-}
-
-impl Coverage {
-    fn of(seen: Option<&Observed>) -> Self {
-        match seen {
-            Some(Observed::Up(established)) if established.missing_pairs.is_empty() => Self::Full,
-            Some(Observed::Up(_)) => Self::Partial,
-            Some(Observed::Down | Observed::Refused(_)) | None => Self::None,
-        }
-    }
-}
-
-/// The address 0.0.0.0 or :: stands for any peer, and a packet that is sent to it reaches none.
-fn is_any_peer(address: IpAddr) -> bool {
-    address.to_canonical().is_unspecified()
 }
 
 impl Tracker {
@@ -127,9 +103,7 @@ impl Tracker {
 
     /// Returns whether this side may begin a negotiation.
     fn initiates(&self) -> bool {
-        self.tunnel().is_some_and(|tunnel| {
-            tunnel.settings.initiator == Initiator::BiDirectional && !is_any_peer(tunnel.peer)
-        })
+        self.tunnel().is_some_and(|tunnel| tunnel.initiates())
     }
 
     pub fn established(&self) -> Option<&Established> {
@@ -190,10 +164,11 @@ impl Tracker {
         }
     }
 
-    /// Returns when the next attempt is due, if there is anything to attempt.
+    /// Returns when the next attempt is due, if there is anything to attempt. Once a connection is up, the
+    /// supervisor asks for its other subnets.
     pub fn next_attempt(&self) -> Option<Instant> {
         let is_refused = matches!(self.seen, Some(Observed::Refused(_)));
-        let lacks_sa = Coverage::of(self.seen.as_ref()) != Coverage::Full;
+        let lacks_sa = self.established().is_none();
         (lacks_sa && !is_refused && self.is_enabled && self.initiates()).then_some(self.attempts.due)
     }
 
@@ -215,14 +190,14 @@ impl Tracker {
 
     /// Takes in what a pass saw, which is `None` if no daemon could be asked.
     pub fn observe(&mut self, seen: Option<Observed>, now: Instant) {
-        let before = Coverage::of(self.seen.as_ref());
-        let after = Coverage::of(seen.as_ref());
+        let before = self.established().is_some();
+        let after = matches!(seen, Some(Observed::Up(_)));
         match (before, after) {
             // The next daemon to answer knows nothing of earlier attempts.
-            (Coverage::None, Coverage::None) if seen.is_none() => self.attempts.due = now,
-            (Coverage::None, Coverage::None) => {}
-            (Coverage::None, _) => self.attempts.succeeded(now),
-            (_, Coverage::None) | (Coverage::Full, Coverage::Partial) => {
+            (false, false) if seen.is_none() => self.attempts.due = now,
+            (false, false) => {}
+            (false, true) => self.attempts.succeeded(now),
+            (true, false) => {
                 if let Some(settings) = &self.settings {
                     self.attempts.dropped(now - self.seen_since, settings.dpd.action, now);
                 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Tracker, is_any_peer};
-use crate::model::{Observed, Reason, Status};
+use super::Tracker;
+use crate::model::{Observed, Reason, Status, is_any_peer};
 
 /// How long a connection without an SA or a failure keeps its status. It covers a first negotiation, a
 /// replaced daemon, and a peer that reauthenticates by hanging up first.
@@ -92,7 +92,11 @@ impl Tracker {
         } else if let Some(failure) = &self.attempts.failure {
             Some(Verdict::because(failure.reason, &[lookup_error, &failure.words]))
         } else if self.initiates() {
-            is_grace_over.then(|| because(Reason::Connecting))
+            let verdict = match self.attempts.fruitless() {
+                Some((reason, why)) => Verdict::because(reason, &[lookup_error, why]),
+                None => because(Reason::Connecting),
+            };
+            is_grace_over.then_some(verdict)
         } else {
             let was_up = self.status() == Some(Status::Active);
             let accepts_any_peer = self.tunnel().is_some_and(|tunnel| is_any_peer(tunnel.peer));

@@ -77,6 +77,9 @@ pub fn meaning(line: &str) -> Meaning {
         ["initiating", "IKE_SA" | "Main" | "Aggressive", ..] => Some(Meaning::Initiating),
         [address, "is", "initiating", ..] => address.parse().ok().map(Meaning::InitiatedBy),
         ["IKE_SA", _, "established", ..] => Some(Meaning::Established),
+        // The peer refuses for some other reason, such as NO_ADDITIONAL_SAS.
+        ["received", _, "notify,", "no", "CHILD_SA"] => Some(Meaning::Failed(Reason::NoEspProposal)),
+        ["received", _, "notify", "error"] => Some(Meaning::Failed(Reason::NoIkeProposal)),
         ["establishing", "CHILD_SA", child, ..] => owner(child).map(Meaning::AskingForChild),
         _ => None,
     };
@@ -131,6 +134,8 @@ mod tests {
             ("parsed INFORMATIONAL_V1 request 7 [ N(NO_PROP) ]", Failed(NoIkeProposal)),
             ("parsed INFORMATIONAL_V1 request 7 [ HASH N(NO_PROP) ]", Failed(NoEspProposal)),
             ("received TS_UNACCEPTABLE notify, no CHILD_SA built", Failed(SelectorsRefused)),
+            ("received NO_ADDITIONAL_SAS notify, no CHILD_SA built", Failed(NoEspProposal)),
+            ("received INVALID_SYNTAX notify error", Failed(NoIkeProposal)),
             ("DPD check timed out, enforcing DPD action", Failed(DeadPeer)),
             ("KDF_PRF with PRF_AES128_CMAC not supported", Failed(LocalFailure)),
             ("retransmit 3 of request with message ID 0", Retransmit(3)),

@@ -9,13 +9,26 @@ use std::net::IpAddr;
 pub use installation::Installation;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use super::state::Child;
+use super::state::{Child, Phase};
 use crate::model::{Encapsulation, Settings};
 
 pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> bool {
     child.ike_algorithms.suite.follows_ike(ike)
         && child.algorithms.suite.follows_ipsec(ipsec, ike.version)
+        && !(child.had_own_exchange
+            && child.algorithms.suite.group.is_empty()
+            && child.phase == Phase::Installed)
         && child.is_transport == (ipsec.encapsulation == Encapsulation::Transport)
+}
+
+/// Returns `None` for a child that carries no traffic. With IKEv2 a rekeyed one can no longer send.
+pub fn phase(state: &str, is_v1: bool) -> Option<Phase> {
+    match state {
+        "INSTALLED" => Some(Phase::Installed),
+        "REKEYING" | "UPDATING" => Some(Phase::Rekeying),
+        "REKEYED" if is_v1 => Some(Phase::Replaced),
+        _ => None,
+    }
 }
 
 /// A peer may narrow a selector to a range, or to a protocol and port in brackets.

@@ -3,6 +3,7 @@
 use crate::{
     drivers::{
         algorithms::{MAX_PAIRS, cipher_name, group_words, hash_words},
+        spelling::Spelled,
         state::Child,
         templates::Dialect,
     },
@@ -68,8 +69,11 @@ fn ipsec_proposal(policy: &IpsecPolicy) -> String {
 }
 
 /// An identity holds no quote, backslash or line break.
-fn identity(identity: &Identity) -> String {
-    let text = identity.to_string();
+fn identity(identity: &Spelled) -> String {
+    let text = match identity {
+        Spelled::Typed(identity) => identity.to_string(),
+        Spelled::AsSent(text) => text.to_string(),
+    };
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@".contains(&byte));
     // In `ipsec.secrets`, `0t` starts text that runs to the end of the line, and a last colon stands alone.
     if is_plain && !text.starts_with("0t") && !text.ends_with(':') { text } else { format!("\"{text}\"") }
@@ -144,7 +148,11 @@ mod tests {
         ];
         for (text, token) in table {
             let tunnel = tunnel(Settings { peer_id: text.parse().ok(), ..settings(1) });
-            assert_eq!(check(&tunnel).ok().map(|()| identity(&tunnel.peer_id())).as_deref(), token, "{text}");
+            assert_eq!(
+                check(&tunnel).ok().map(|()| identity(&Spelled::Typed(tunnel.peer_id()))).as_deref(),
+                token,
+                "{text}"
+            );
         }
     }
 

@@ -94,7 +94,8 @@ impl LogReader for Reader {
             self.half_open.remove(&serial);
         }
 
-        let meaning = failure(text, self.half_open.contains(&serial)).map_or(Meaning::Other, Meaning::Failed);
+        let meaning =
+            failure(text, self.half_open.contains(&serial)).map_or_else(|| progress(text), Meaning::Failed);
         let line = LogLine { ike: None, name: name.into(), connection: Some(id), text: text.into(), meaning };
         let mut events = vec![Event::Logged(line)];
         let concerns_child = ["established Child SA", "IPsec SA established", "traffic information"];
@@ -114,6 +115,14 @@ fn without_time(line: &str) -> &str {
 
 fn starts(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| text.starts_with(start))
+}
+
+/// pluto waits half a second for the first answer, and twice as long each time.
+fn progress(text: &str) -> Meaning {
+    match text.split_once(": retransmission; will wait 4 ") {
+        Some(("STATE_QUICK_I1" | "QUICK_I1", _)) => Meaning::Retransmit(3),
+        _ => Meaning::Other,
+    }
 }
 
 fn failure(text: &str, is_half_open: bool) -> Option<Reason> {

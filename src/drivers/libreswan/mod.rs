@@ -19,9 +19,9 @@ use nix::unistd::Uid;
 use tokio::time::sleep;
 
 use super::{
-    backend::{Abilities, Backend, Changes, Endings, Loaded, RenderInput, Rendered, Start},
+    backend::{Abilities, Backend, Changes, Endings, Loaded, RenderInput, Rendered, Sa, Start},
     context::Home,
-    selection::Refusals,
+    selection::{Refusals, Selection},
     startup::await_answer,
     state::{Child, Definition, State},
     templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask, last_words},
@@ -88,7 +88,8 @@ impl Pluto {
         Ok(())
     }
 
-    async fn negotiate(&self, home: &Home, state: &State, definition: &Definition) -> Result<()> {
+    /// Returns pluto's words if it refuses.
+    async fn negotiate(&self, home: &Home, state: &State, definition: &Definition) -> Result<Option<String>> {
         if let Some((source, destination)) = on_demand::packet_for(definition, &state.definitions) {
             // pluto looks for the packet's connection among the routed ones.
             self.tell(home, &["--name", &definition.name, "--route"]).await?;
@@ -96,10 +97,20 @@ impl Pluto {
             let output =
                 self.whack(home, &packet).args(["--asynchronous"]).output(&home.namespace, b"").await?;
             if on_demand::was_accepted(&String::from_utf8_lossy(&output.stdout)) {
-                return Ok(());
+                return Ok(None);
             }
         }
-        self.tell(home, &["--name", &definition.name, "--asynchronous", "--initiate"]).await
+        let initiate = self.whack(home, &["--name", &definition.name, "--asynchronous", "--initiate"]);
+        let output = initiate.output(&home.namespace, b"").await?;
+        Ok(on_demand::refusal(&String::from_utf8_lossy(&output.stdout)).map(String::from))
+    }
+
+    /// A connection with several subnets goes by the name before the slash.
+    async fn tell_each(&self, home: &Home, names: Vec<&str>, command: &str) -> Result<()> {
+        for name in BTreeSet::from_iter(names.into_iter().filter_map(|name| name.split('/').next())) {
+            self.tell(home, &["--name", name, command]).await?;
+        }
+        Ok(())
     }
 
     fn write(home: &Home, files: &Files) -> Result<()> {
@@ -110,7 +121,13 @@ impl Pluto {
 
 impl Backend for Pluto {
     const DAEMON: &str = "pluto";
-    const ABILITIES: Abilities = Abilities { loading_ends_sas: true, ..templates::ABILITIES };
+    const ABILITIES: Abilities = Abilities {
+        loading_ends_sas: true,
+        queues_exchanges: false,
+        narrows: false,
+        timers_part_ike_sas: false,
+        ..templates::ABILITIES
+    };
     type Configuration = Files;
     type Events = LogFollower<log::Reader>;
 
@@ -179,10 +196,7 @@ impl Backend for Pluto {
     }
 
     async fn load(&self, home: &Home, changes: &Changes<'_, Files>) -> Result<Loaded> {
-        // A connection with several subnets is deleted by the name before the slash.
-        for name in BTreeSet::from_iter(changes.unload.iter().filter_map(|name| name.split('/').next())) {
-            self.tell(home, &["--name", name, "--delete"]).await?;
-        }
+        self.tell_each(home, changes.unload.iter().map(String::as_str).collect(), "--delete").await?;
         Self::write(home, changes.configuration)?;
         // This reads the keys, and finds new addresses.
         self.tell(home, &["--listen"]).await?;
@@ -217,19 +231,35 @@ impl Backend for Pluto {
         Ok(Loaded { refusals, ..Loaded::default() })
     }
 
+    async fn unload(&self, home: &Home, state: &State, wanted: &Selection) -> Result<()> {
+        let unwanted = state.definitions.iter().filter(|each| each.owner.is_some_and(|id| !wanted.wants(id)));
+        self.tell_each(home, unwanted.map(|each| each.name.as_str()).collect(), "--delete").await
+    }
+
     async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
         let definitions = endings.connections.iter().flat_map(|&id| state.definitions_of(id));
-        for name in BTreeSet::from_iter(definitions.filter_map(|each| each.name.split('/').next())) {
-            self.tell(home, &["--name", name, "--terminate"]).await?;
+        self.tell_each(home, definitions.map(|each| each.name.as_str()).collect(), "--terminate").await
+    }
+
+    async fn renew(&self, home: &Home, state: &State, sas: &[Sa]) -> Result<()> {
+        let rekey = if self.templates.version < Some(5) { "--rekey-ipsec" } else { "--rekey-child" };
+        for child in state.children.iter().filter(|child| sas.contains(&Sa::Child(child.id))) {
+            // Only IKEv2 has an exchange for rekeying.
+            let command = if child.is_v1 { "--initiate" } else { rekey };
+            self.tell(home, &["--name", &child.definition.name, "--asynchronous", command]).await?;
         }
         Ok(())
     }
 
-    async fn initiate(&self, home: &Home, state: &State, starts: &[Start<'_>]) -> Result<()> {
-        for start in starts {
-            self.negotiate(home, state, start.definition).await?;
+    async fn initiate(&self, home: &Home, state: &State, starts: &[Start<'_>]) -> Result<Refusals> {
+        let mut refusals = Refusals::new();
+        for Start { definition, .. } in starts {
+            let said = self.negotiate(home, state, definition).await?;
+            refusals.extend(
+                definition.owner.zip(said.map(|said| Invalid(format!("pluto refuses to initiate: {said}")))),
+            );
         }
-        Ok(())
+        Ok(refusals)
     }
 
     async fn events(&self, home: &Home) -> Result<Self::Events> {

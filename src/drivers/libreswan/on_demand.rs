@@ -23,10 +23,24 @@ pub fn packet_for(own: &Definition, all: &[Definition]) -> Option<(IpAddr, IpAdd
 
 /// Reads whack's answer, because its exit code does not tell. pluto refuses a `conn` with `narrowing=yes`.
 pub fn was_accepted(answer: &str) -> bool {
-    answer.lines().map(without_code).any(|line| {
-        let words = named(line).map_or(line, |(_, rest)| rest.trim_start_matches(": "));
-        words.starts_with("initiate on")
-    })
+    answer.lines().any(|line| words(line).starts_with("initiate on"))
+}
+
+/// Returns the words with which pluto turns `whack --initiate` down.
+pub fn refusal(answer: &str) -> Option<&str> {
+    const STARTS: [&str; 5] = [
+        "cannot initiate",
+        "we cannot identify ourselves",
+        "We cannot identify ourselves",
+        "failed to initiate",
+        "no connection",
+    ];
+    answer.lines().map(words).find(|words| STARTS.iter().any(|start| words.starts_with(start)))
+}
+
+fn words(line: &str) -> &str {
+    let line = without_code(line);
+    named(line).map_or(line, |(_, rest)| rest.trim_start_matches(": "))
 }
 
 #[cfg(test)]

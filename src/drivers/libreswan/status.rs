@@ -1,8 +1,11 @@
 //! Reads `whack --status` and `whack --trafficstatus`. No I/O.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
-use crate::drivers::state::{Child, Definition, Ike, State};
+use crate::drivers::state::{Child, Definition, Ike, Phase, State};
 
 /// What the lines about one connection say of its newest SAs.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +29,10 @@ pub fn parse(status: &str) -> Option<State> {
             read_sa(id, rest, &mut state);
         }
     }
+    // A child that does not own the route only receives, and never sends again.
+    let owners = state.children.iter().filter(|child| child.phase == Phase::Installed);
+    let routed: HashSet<_> = owners.map(|child| child.definition.name.clone()).collect();
+    state.children.retain(|child| routed.contains(&child.definition.name));
     for child in &mut state.children {
         let of = |name: &str| details.get(name).copied().unwrap_or_default();
         let own = of(&child.definition.name);
@@ -101,13 +108,15 @@ fn read_sa(id: u64, text: &str, state: &mut State) {
         state.ikes.push(Ike { id, name: name.into(), ..Ike::default() });
     } else if !story.split(')').next().is_some_and(|story| story.contains("established")) {
         state.pending.insert(name.into());
-    } else if story.contains("eroute owner") {
+    } else {
         let definition = state.definitions.iter().find(|definition| definition.name == name).cloned();
         let ike = story.rsplit_once('#').and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
         state.children.push(Child {
             id,
             ike: ike.unwrap_or(0),
             definition: definition.unwrap_or_else(|| Definition::new(name, Vec::new(), Vec::new())),
+            is_v1: port_and_state.contains("QUICK"),
+            phase: if story.contains("eroute owner") { Phase::Installed } else { Phase::Replaced },
             nat_traversal: !port_and_state.contains(":500 "),
             ..Child::default()
         });
@@ -172,7 +181,7 @@ mod tests {
     #[test]
     fn a_pair_without_an_sa_is_missing() {
         let state = parse(RECORDINGS[0].0).unwrap();
-        assert!(state.missing_pairs(id(2)).map(|pair| &pair.name).eq([&format!("{}/0x1", id(2))]));
+        assert!(state.unserved_pairs(id(2)).map(|pair| &pair.name).eq([&format!("{}/0x1", id(2))]));
     }
 
     #[test]

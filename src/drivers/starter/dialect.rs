@@ -1,7 +1,7 @@
 //! The API's values as `ipsec.conf` spells them. No I/O.
 
 use crate::{
-    drivers::{algorithms, templates::Dialect},
+    drivers::{algorithms, spelling::Spelled, templates::Dialect},
     model::{Identity, IkeVersion},
 };
 
@@ -16,7 +16,11 @@ pub const DIALECT: Dialect = Dialect {
 };
 
 /// Unusual text goes as hex with its type spelled out, so that charon guesses and interprets nothing.
-fn identity(identity: &Identity) -> String {
+fn identity(identity: &Spelled) -> String {
+    let identity = match identity {
+        Spelled::Typed(identity) => identity,
+        Spelled::AsSent(text) => return format!("\"{text}\""),
+    };
     let is_plain =
         |text: &str, more: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c));
     match identity {
@@ -44,7 +48,8 @@ mod tests {
             ("C=DE, O=My Shop", "\"C=DE, O=My Shop\""),
         ];
         for (text, token) in table {
-            assert_eq!(identity(&text.parse().unwrap()), token);
+            assert_eq!(identity(&Spelled::Typed(text.parse().unwrap())), token);
         }
+        assert_eq!(identity(&Spelled::AsSent("@#0a b")), "\"@#0a b\"");
     }
 }

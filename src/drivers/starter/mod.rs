@@ -5,6 +5,7 @@ mod log;
 mod status;
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::Output,
@@ -20,10 +21,10 @@ use super::{
     charon::{self, Installation, limits},
     context::Home,
     names::digest,
-    selection::Refusals,
+    selection::{Refusals, Selection},
     startup::await_answer,
     state::{Child, State},
-    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask},
+    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask, last_words},
 };
 use crate::{
     config::IpsecOptions,
@@ -83,6 +84,17 @@ impl Starter {
 
     fn stroke(&self, home: &Home, arguments: &[&str]) -> Launch {
         launch(home, self.programs.join("stroke")).env("STRONGSWAN_CONF", "/dev/null").args(arguments)
+    }
+
+    async fn stroke_each(&self, home: &Home, command: &str, state: &State, sas: &BTreeSet<Sa>) -> Result<()> {
+        let ikes = state.ikes.iter().filter(|ike| sas.contains(&Sa::Ike(ike.id)));
+        let children = state.children.iter().filter(|child| sas.contains(&Sa::Child(child.id)));
+        let mut labels: Vec<_> = ikes.map(|ike| format!("{}[{}]", ike.name, ike.id)).collect();
+        labels.extend(children.map(|child| format!("{}{{{}}}", child.definition.name, child.id)));
+        for label in labels {
+            self.stroke(home, &[command, &label]).run(&home.namespace, b"").await?;
+        }
+        Ok(())
     }
 
     fn syntax_check(&self, home: &Home, path: &str) -> Launch {
@@ -159,8 +171,11 @@ impl Backend for Starter {
 
     async fn load(&self, home: &Home, changes: &Changes<'_, Files>) -> Result<Loaded> {
         let settings = || storage::read(&home.etc().join("strongswan.conf"));
-        let (before, last) = (settings()?, Self::write(home, changes.configuration)?);
-        let has_new_settings = settings()? != before;
+        let conf = || storage::read(&home.etc().join("ipsec.conf"));
+        let (before, last) = ((settings()?, conf()?), Self::write(home, changes.configuration)?);
+        let has_new_settings = settings()? != before.0;
+        // The starter knows nothing of what `unload` took out, and must then load every section.
+        let is_lacking = conf()? == before.1 && !changes.load.is_empty();
         self.stroke(home, &["rereadsecrets"]).run(&home.namespace, b"").await?;
 
         let daemons = namespace::daemons(Some(&home.namespace), &home.directory).await?;
@@ -170,29 +185,46 @@ impl Backend for Starter {
         }
         // The starter then loads the sections that differ, and charon reads its settings and opens its logs.
         for (pid, name) in daemons.into_iter().filter(|&(_, name)| name == "starter" || has_new_settings) {
-            kill(pid, Signal::SIGHUP).with_context(|| format!("cannot signal {name}"))?;
+            let signal = if name == "starter" && is_lacking { Signal::SIGUSR1 } else { Signal::SIGHUP };
+            kill(pid, signal).with_context(|| format!("cannot signal {name}"))?;
         }
         self.await_conn(home, &last).await?;
         let check = self.syntax_check(home, "/etc/ipsec.conf").output(&home.namespace, b"").await?;
         Ok(Loaded { refusals: skipped(&check), ..Loaded::default() })
     }
 
-    async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
-        let ikes = state.ikes.iter().filter(|ike| endings.sas.contains(&Sa::Ike(ike.id)));
-        let children = state.children.iter().filter(|child| endings.sas.contains(&Sa::Child(child.id)));
-        let mut labels: Vec<_> = ikes.map(|ike| format!("{}[{}]", ike.name, ike.id)).collect();
-        labels.extend(children.map(|child| format!("{}{{{}}}", child.definition.name, child.id)));
-        for label in labels {
-            self.stroke(home, &["down-nb", &label]).run(&home.namespace, b"").await?;
+    async fn unload(&self, home: &Home, state: &State, wanted: &Selection) -> Result<()> {
+        for definition in
+            state.definitions.iter().filter(|each| each.owner.is_some_and(|id| !wanted.wants(id)))
+        {
+            for command in ["unroute", "delete"] {
+                self.stroke(home, &[command, &definition.name]).run(&home.namespace, b"").await?;
+            }
         }
         Ok(())
     }
 
-    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<()> {
-        for start in starts {
-            self.stroke(home, &["up-nb", &start.definition.name]).run(&home.namespace, b"").await?;
+    async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {
+        self.stroke_each(home, "down-nb", state, &endings.sas).await
+    }
+
+    async fn renew(&self, home: &Home, state: &State, sas: &[Sa]) -> Result<()> {
+        self.stroke_each(home, "rekey", state, &sas.iter().copied().collect()).await
+    }
+
+    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<Refusals> {
+        let mut refusals = Refusals::new();
+        for Start { definition, .. } in starts {
+            let output = self.stroke(home, &["up-nb", &definition.name]).output(&home.namespace, b"").await?;
+            // stroke succeeds whatever charon answers, and charon says nothing unless it refuses.
+            let said = last_words(&output);
+            if !output.status.success() || said.starts_with("no config named") {
+                refusals.extend(
+                    definition.owner.map(|id| (id, Invalid(format!("charon refuses to initiate: {said}")))),
+                );
+            }
         }
-        Ok(())
+        Ok(refusals)
     }
 
     async fn events(&self, home: &Home) -> Result<Self::Events> {

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use crate::drivers::{
     algorithms::Suite,
-    charon::selector,
+    charon::{phase, selector},
     state::{Algorithms, Child, Definition, Ike, State},
 };
 
@@ -20,14 +20,29 @@ pub fn parse(listing: &str) -> Option<State> {
         State { definitions: before.lines().filter_map(definition).collect(), ..State::default() };
     // What the current IKE SA's children inherit, unless it is being deleted.
     let mut parent: Option<Child> = None;
+    let mut is_v1 = false;
     for (name, kind, id, text) in sas.lines().filter_map(labelled) {
         let first_word = text.split([' ', ',']).next().unwrap_or_default();
         match (kind, first_word, &mut parent) {
             ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => parent = None,
             ('[', "CREATED" | "CONNECTING" | "ESTABLISHED" | "REKEYING" | "PASSIVE", _) => {
-                state.ikes.push(Ike { id, name: name.into(), age: age(text), ..Ike::default() });
+                let is_half_open = matches!(first_word, "CREATED" | "CONNECTING");
+                state.ikes.push(Ike {
+                    id,
+                    name: name.into(),
+                    is_half_open,
+                    age: age(text),
+                    ..Ike::default()
+                });
                 let peer = text.split_once("]...").and_then(|(_, far)| far.split('[').next()?.parse().ok());
                 parent = Some(Child { ike: id, peer, ..Child::default() });
+            }
+            ('[', "IKEv1" | "IKEv2", Some(_)) => {
+                is_v1 = first_word == "IKEv1";
+                // A star marks our own SPI.
+                if let Some(ike) = state.ikes.last_mut() {
+                    ike.is_responder = text.contains("_r*");
+                }
             }
             ('[', "IKE", Some(parent)) => {
                 parent.ike_algorithms = algorithms(text.trim_start_matches("IKE proposal: "));
@@ -36,13 +51,18 @@ pub fn parse(listing: &str) -> Option<State> {
                 let asks = text.contains("CHILD_CREATE") || text.contains("QUICK_MODE");
                 state.pending.extend(asks.then(|| name.into()));
             }
-            ('{', "INSTALLED" | "REKEYING" | "UPDATING", Some(parent)) => state.children.push(Child {
-                id,
-                definition: Definition::new(name, Vec::new(), Vec::new()),
-                is_transport: text.contains("TRANSPORT"),
-                nat_traversal: text.contains(" in UDP"),
-                ..parent.clone()
-            }),
+            ('{', _, Some(parent)) if let Some(phase) = phase(first_word, is_v1) => {
+                state.children.push(Child {
+                    id,
+                    is_v1,
+                    phase,
+                    spi: smaller_spi(text),
+                    definition: Definition::new(name, Vec::new(), Vec::new()),
+                    is_transport: text.contains("TRANSPORT"),
+                    nat_traversal: text.contains(" in UDP"),
+                    ..parent.clone()
+                })
+            }
             ('{', ..) => {
                 if let Some(child) = state.children.last_mut().filter(|child| child.id == id) {
                     add_detail(child, text);
@@ -70,9 +90,16 @@ fn age(text: &str) -> Option<u64> {
     Some((count.parse::<u64>().ok()? + 1) * seconds - 1)
 }
 
+/// Reads `SPIs: c1a2b3c4_i c5d6e7f8_o`.
+fn smaller_spi(text: &str) -> String {
+    let spis = text.split_once(" SPIs: ").into_iter().flat_map(|(_, spis)| spis.split(' ').take(2));
+    spis.filter_map(|spi| spi.split('_').next()).min().unwrap_or_default().into()
+}
+
 fn add_detail(child: &mut Child, text: &str) {
     if let Some(found) = selectors(text) {
         (child.definition.local, child.definition.remote) = found;
+        child.is_restricted = text.contains('[');
     } else if let Some((names, _)) = text.split_once(", ") {
         let count =
             |unit| text.split_once(unit).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());

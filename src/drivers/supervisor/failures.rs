@@ -6,19 +6,24 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::memory::Memory;
 use crate::{
     drivers::{
+        backend::Abilities,
         events::{LogLine, Meaning},
         names,
-        selection::Selection,
+        selection::{Running, Selection},
     },
-    model::{ConnectionId, DpdAction, Failure, Notice, Reason, Tunnel, owner},
+    model::{ConnectionId, DpdAction, Failure, IkeVersion, Notice, Reason, owner},
 };
 
 /// Anyone on the Internet can make a daemon begin an IKE SA.
 const MAX_FOLLOWED: usize = 256;
 /// A request may go unanswered this long without DPD, which is strongSwan's own default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(165);
+
+/// A request counts as ignored from this retransmission on, which is some 6 s after it began.
+const IGNORED_AFTER: u32 = 3;
 
 /// What earlier lines said of each IKE SA.
 #[derive(Default)]
@@ -39,39 +44,48 @@ pub struct Reading {
 }
 
 impl Exchanges {
-    /// `now` is given if the agent applies DPD timeouts.
-    pub fn read(&mut self, line: &LogLine, selection: &Selection, now: Option<Instant>) -> Reading {
+    pub fn read(
+        &mut self,
+        line: &LogLine,
+        selection: &Selection,
+        memory: &mut Memory,
+        abilities: Abilities,
+        now: Instant,
+    ) -> Reading {
         let mut without_history = Exchange::default();
         let exchange = line.ike.map_or(&mut without_history, |ike| self.follow(ike));
         let mut reason = exchange.note(&line.meaning);
-        let concerned = concerned(selection, &line.name, exchange.initiator);
+        let peer = Peer::of(selection, memory, &line.name, exchange.initiator);
+        let logged =
+            peer.connections.iter().filter(|&&(id, _)| line.connection.is_none_or(|about| about == id));
+        let notices = logged.map(|&(id, _)| Notice::Logged(id, line.text.clone())).collect();
+        let mut reading = Reading { notices, has_timed_out: false };
 
-        let mut has_timed_out = false;
-        if let (Meaning::Retransmit(_), Some(now)) = (&line.meaning, now) {
+        if let Meaning::Retransmit(count) = line.meaning {
+            // An established IKEv1 SA retransmits only a quick mode, which a peer may ignore if it lacks the subnets.
+            let is_quick_mode = peer.is_v1() && !exchange.is_half_open;
+            if count >= IGNORED_AFTER && is_quick_mode {
+                reading.notices.extend(peer.ignores_quick_mode(line, memory));
+            } else if count >= IGNORED_AFTER && !exchange.is_half_open && abilities.queues_exchanges {
+                reading.notices.extend(peer.may_have_restarted(line, memory));
+            }
+            // A quick mode times out only if the children could not be moved away from it.
             let since = *exchange.unanswered_since.get_or_insert(now);
-            has_timed_out = now - since >= timeout(selection, &concerned);
+            reading.has_timed_out = abilities.needs_dpd_timeout
+                && (!is_quick_mode || count > IGNORED_AFTER)
+                && now - since >= peer.timeout();
         }
-        if has_timed_out {
+        if reading.has_timed_out {
             exchange.unanswered_since = None;
-            reason = reason.or(Some(exchange.silence()));
+            // A half-open IKEv1 SA has children if it was to take them over.
+            let was_up = peer.is_v1() && peer.connections.iter().any(|&(id, _)| memory.is_up(id));
+            reason = Some(if was_up { Reason::DeadPeer } else { exchange.silence() });
         }
-        let only = match reason {
-            Some(Reason::NoEspProposal | Reason::SelectorsRefused | Reason::LocalFailure) => {
-                line.connection.or(exchange.asking_for.take())
-            }
-            _ => None,
-        };
-
-        let mut notices = Vec::new();
-        for id in concerned {
-            if line.connection.is_none_or(|about| about == id) {
-                notices.push(Notice::Logged(id, line.text.clone()));
-            }
-            if let Some(reason) = reason.filter(|_| only.is_none_or(|only| only == id)) {
-                notices.push(Notice::Failed(id, Failure { reason, words: line.text.clone() }));
-            }
+        if let Some(reason) = reason {
+            let named = line.connection.or(exchange.asking_for.take_if(|_| concerns_one_child(reason)));
+            reading.notices.extend(peer.failed(Failure { reason, words: line.text.clone() }, named, memory));
         }
-        Reading { notices, has_timed_out }
+        reading
     }
 
     /// A flood of new SAs pushes out the oldest, but last of all those whose timeout is running.
@@ -108,26 +122,101 @@ impl Exchange {
     }
 }
 
-/// The connections that may be on the IKE SA of this name.
-fn concerned(selection: &Selection, name: &str, initiator: Option<IpAddr>) -> Vec<ConnectionId> {
-    let all_that = |is_meant: &dyn Fn(&Tunnel) -> bool| {
-        selection.tunnels().filter(|(_, tunnel)| is_meant(tunnel)).map(|(id, _)| id).collect()
-    };
-    if name.starts_with(names::IKE_PREFIX) {
-        return selection.sharing(name).collect();
-    }
-    let Some(id) = owner(name) else { return all_that(&|tunnel| Some(tunnel.peer) == initiator) };
-    // An IKE SA from `ipsec.conf` is named after the connection that began it.
-    let Some(own) = selection.running.get(&id).map(|running| &running.tunnel) else { return Vec::new() };
-    all_that(&|other| {
-        own.peer == other.peer && own.settings.ike == other.settings.ike && own.has_identities_of(other)
-    })
+fn concerns_one_child(reason: Reason) -> bool {
+    matches!(reason, Reason::NoEspProposal | Reason::SelectorsRefused | Reason::LocalFailure)
 }
 
-/// The DPD timeout counts from the peer's last packet, and the first probe goes out one interval after that.
-fn timeout(selection: &Selection, concerned: &[ConnectionId]) -> Duration {
-    let all = concerned.iter().map(|id| selection.running[id].tunnel.settings.dpd);
-    let probing = all.filter(|dpd| dpd.action != DpdAction::Disabled);
-    let seconds = probing.map(|dpd| dpd.timeout.saturating_sub(dpd.interval).max(2)).min();
-    seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
+/// The connections that may be on one IKE SA.
+struct Peer<'a> {
+    connections: Vec<(ConnectionId, &'a Running)>,
+}
+
+impl<'a> Peer<'a> {
+    fn of(selection: &'a Selection, memory: &Memory, name: &str, initiator: Option<IpAddr>) -> Self {
+        // An IKE SA from `ipsec.conf` is named after the connection that began it.
+        let founder = owner(name).and_then(|id| selection.running.get(&id)).map(|running| &running.tunnel);
+        let is_unnamed = owner(name).is_none() && !name.starts_with(names::IKE_PREFIX);
+        let sharing: Vec<_> = selection.sharing(name).collect();
+        let is_on_it = |&(id, running): &(ConnectionId, &Running)| {
+            sharing.contains(&id)
+                || memory.connections_on.get(name).is_some_and(|ids| ids.contains(&id))
+                || founder.is_some_and(|founder| founder.can_share_ike_sa(&running.tunnel))
+                || (is_unnamed && Some(running.tunnel.peer) == initiator)
+        };
+        Self {
+            connections: selection
+                .running
+                .iter()
+                .map(|(&id, running)| (id, running))
+                .filter(is_on_it)
+                .collect(),
+        }
+    }
+
+    fn ike_name(&self) -> &str {
+        self.connections.first().map_or("", |(_, running)| &running.ike_name)
+    }
+
+    fn is_v1(&self) -> bool {
+        self.connections
+            .first()
+            .is_some_and(|(_, running)| running.tunnel.settings.ike.version == IkeVersion::V1)
+    }
+
+    /// The DPD timeout counts from the peer's last packet, and the first probe goes out one interval after that.
+    fn timeout(&self) -> Duration {
+        let all = self.connections.iter().map(|(_, running)| running.tunnel.settings.dpd);
+        let probing = all.filter(|dpd| dpd.action != DpdAction::Disabled);
+        let seconds = probing.map(|dpd| dpd.timeout.saturating_sub(dpd.interval).max(2)).min();
+        seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    fn ignores_quick_mode(&self, line: &LogLine, memory: &mut Memory) -> Vec<Notice> {
+        if let Some(ike) = line.ike {
+            memory.stalls.found(ike);
+        }
+        let ignored = memory.pairs.ignored(self.ike_name(), line.connection.map(|_| line.name.as_str()));
+        ignored
+            .map(|(id, failure)| Notice::Failed(id, failure))
+            .into_iter()
+            .chain([Notice::PassNeeded])
+            .collect()
+    }
+
+    fn may_have_restarted(&self, line: &LogLine, memory: &mut Memory) -> Option<Notice> {
+        let is_silent =
+            |&(id, running): &(_, &Running)| running.tunnel.initiates() && memory.counters.has_renewed(id);
+        (self.connections.iter().any(is_silent) && memory.successors.needed(line.ike?))
+            .then_some(Notice::PassNeeded)
+    }
+
+    /// `named` is the connection that the daemon has named, if any.
+    fn failed(&self, failure: Failure, named: Option<ConnectionId>, memory: &mut Memory) -> Vec<Notice> {
+        let (mut only, mut needs_pass) = (None, false);
+        if concerns_one_child(failure.reason) {
+            let asked = memory.pairs.asking_for(self.ike_name());
+            // IKEv1 sends its refusals under the IKE SA, whichever connection they are for.
+            only = if self.is_v1() { asked.or(named) } else { named.or(asked) };
+            if asked.is_some() && only == asked {
+                memory.pairs.refused(self.ike_name(), failure.clone());
+                needs_pass = true;
+            }
+        } else {
+            let ids: Vec<_> = self.connections.iter().map(|&(id, _)| id).collect();
+            memory.pairs.ike_failed(self.ike_name(), &ids);
+        }
+
+        let mut notices = Vec::new();
+        for &(id, running) in self.connections.iter().filter(|&&(id, _)| only.is_none_or(|only| only == id)) {
+            if failure.reason != Reason::NoResponse {
+                memory.failures.insert(id, failure.reason);
+            }
+            // A responder has no next attempt at which to make its other choice.
+            needs_pass |=
+                !running.tunnel.initiates() && (running.other_spelling().is_some() || running.has_halves());
+            notices.push(Notice::Failed(id, failure.clone()));
+        }
+        notices.extend(needs_pass.then_some(Notice::PassNeeded));
+        notices
+    }
 }

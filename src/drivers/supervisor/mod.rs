@@ -1,20 +1,29 @@
 //! Decides what happens to each router's daemon, whichever back end carries it out.
 //!
 //! A pass lists the SAs, applies the configuration if that may have changed, ends SAs, and starts attempts.
-//! This file does the I/O. `select`, `takeover`, `load_plan`, `sa_plan` and `failures` decide, and do none.
+//! This file, `sas` and `watcher` do the I/O. The other files decide, and do none.
 
+mod choices;
+mod counters;
+mod duplicates;
 mod failures;
 mod load_plan;
 mod loggers;
+mod memory;
+mod pairs;
 mod record;
 #[cfg(test)]
 #[path = "../../../tests/release/records.rs"]
 mod released;
 mod sa_plan;
+mod sas;
 mod select;
+mod stalls;
+mod successors;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod warnings;
 mod watcher;
 
 use std::{
@@ -26,30 +35,45 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use self::{loggers::log, record::Record, watcher::Watcher};
+use self::{choices::Switches, loggers::log, record::Record, watcher::Watcher};
 use super::{
-    backend::{Backend, Endings, Loaded, RenderInput, Rendered},
+    backend::{Backend, Loaded, RenderInput, Rendered},
     context::{Home, Observations, RouterContext},
     selection::Selection,
     state::{Definition, State},
     templates::Files,
 };
-use crate::model::{ConnectionId, Depth, Invalid, Job, Notify, Observed, Order, RouterId};
+use crate::{
+    config::{Exceptions, Workarounds},
+    model::{ConnectionId, Depth, Invalid, Job, Notify, Order, RouterId, Warnings},
+};
 
 pub struct Supervisor<B> {
     backend: Arc<B>,
-    notify: Notify,
+    common: Common,
     daemons: Mutex<HashMap<RouterId, Daemon>>,
+}
+
+/// What a supervisor needs, whichever its back end.
+pub struct Common {
+    pub notify: Notify,
+    pub workarounds: Workarounds,
+    pub exceptions: Exceptions,
 }
 
 /// A daemon that has been adopted or started.
 struct Daemon {
     watcher: Watcher,
-    /// This is `None` while a configuration is being applied, and after that has failed.
+    /// The last configuration that was applied whole.
     applied: Option<Arc<Applied>>,
+    /// This is false while another is being applied, and after that has failed.
+    is_current: bool,
+    /// What the core was last told.
+    warnings: Warnings,
 }
 
 /// What applying the configuration left for later passes.
+#[derive(Default)]
 struct Applied {
     selection: Arc<Selection>,
     unlisted: Vec<Definition>,
@@ -60,8 +84,8 @@ struct Applied {
 }
 
 impl<B: Backend> Supervisor<B> {
-    pub fn new(backend: B, notify: Notify) -> Self {
-        Self { backend: Arc::new(backend), notify, daemons: Mutex::default() }
+    pub fn new(backend: B, common: Common) -> Self {
+        Self { backend: Arc::new(backend), common, daemons: Mutex::default() }
     }
 
     pub fn forget(&self, router: RouterId) {
@@ -79,20 +103,52 @@ impl<B: Backend> Supervisor<B> {
                 return Ok(None);
             }
         }
+        let switches = listed.as_ref().map(|state| self.switches(job, state)).unwrap_or_default();
         let still_applied = listed.as_ref().and_then(|state| self.still_applied(job, state));
         let (applied, state) = match (still_applied, listed) {
-            (Some(applied), Some(mut state)) => {
+            (Some(applied), Some(mut state)) if switches.is_empty() => {
                 state.definitions.extend_from_slice(&applied.unlisted);
                 let state = self.end_sas(&home, job, &applied.selection, &applied.unlisted, state).await?;
                 (applied, state)
             }
-            (_, listed) => self.apply(context, &home, listed).await?,
+            (_, listed) => self.apply(context, &home, listed, switches).await?,
         };
-        let starts = sa_plan::starts(&applied.selection, &state, &job.orders);
-        if !starts.is_empty() {
-            self.backend.initiate(&home, &state, &starts).await?;
+        self.negotiate(&home, job, &applied.selection, &state).await.map(Some)
+    }
+
+    /// Goes on with the last good configuration, or with whatever the daemon has, less what is no longer wanted.
+    pub async fn salvage(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
+        let (job, home) = (context.job, context.home());
+        // Then it was the daemon that failed, and it has had its time to answer.
+        if self.with_daemon(job.id, |daemon| daemon.is_current) == Some(true) {
+            return Ok(None);
         }
-        Ok(Some(observe::<B>(&applied.selection, &state)))
+        let Some(state) = self.backend.list(&home).await? else { return Ok(None) };
+        self.watch(&home).await?;
+        let applied = self.with_daemon(job.id, |daemon| daemon.applied.clone()).flatten().unwrap_or_default();
+        let mut selection = Selection::clone(&applied.selection);
+        selection.running.retain(|id, _| job.wanted.contains_key(id));
+        selection.kept =
+            job.wanted.keys().filter(|id| !selection.running.contains_key(id)).copied().collect();
+
+        self.backend.unload(&home, &state, &selection).await?;
+        let state = self.list(&home, &applied.unlisted).await?;
+        let state = self.end_sas(&home, job, &selection, &applied.unlisted, state).await?;
+        self.negotiate(&home, job, &selection, &state).await.map(Some)
+    }
+
+    fn with_daemon<T>(&self, router: RouterId, act: impl FnOnce(&mut Daemon) -> T) -> Option<T> {
+        self.daemons.lock().get_mut(&router).map(act)
+    }
+
+    fn switches(&self, job: &Job, state: &State) -> Switches {
+        let weigh = |daemon: &mut Daemon| {
+            let (selection, mut memory) = (&daemon.applied.as_ref()?.selection, daemon.watcher.memory.lock());
+            let mut switches = choices::switches(selection, state, &mut memory.failures, &job.orders);
+            switches.extend(choices::shifts(selection, &memory.successors.prepare(state)));
+            Some(switches)
+        };
+        self.with_daemon(job.id, weigh).flatten().unwrap_or_default()
     }
 
     fn is_watching(&self, router: RouterId) -> bool {
@@ -102,7 +158,8 @@ impl<B: Backend> Supervisor<B> {
     /// Returns what was last applied, if this pass need not look at the configuration.
     fn still_applied(&self, job: &Job, state: &State) -> Option<Arc<Applied>> {
         let daemons = self.daemons.lock();
-        let daemon = daemons.get(&job.id).filter(|daemon| daemon.watcher.is_running())?;
+        let daemon =
+            daemons.get(&job.id).filter(|daemon| daemon.is_current && daemon.watcher.is_running())?;
         let applied = daemon.applied.clone()?;
         let can_load = |&id: &ConnectionId| !state.is_up(id) || job.orders.contains(&(id, Order::Close));
         let must_apply =
@@ -116,13 +173,26 @@ impl<B: Backend> Supervisor<B> {
         context: &RouterContext<'_>,
         home: &Home,
         listed: Option<State>,
+        mut switches: Switches,
     ) -> Result<(Arc<Applied>, State)> {
         let job = context.job;
-        let previous = self.daemons.lock().get_mut(&job.id).and_then(|daemon| daemon.applied.take());
+        let begin = |daemon: &mut Daemon| {
+            daemon.is_current = false;
+            daemon.applied.clone()
+        };
+        let previous = self.with_daemon(job.id, begin).flatten();
         let (mut record, is_takeover) = open_record::<B>(job, home, listed.as_ref())?;
         let loaded_ike_names =
             if listed.is_some() { self.backend.loaded_ike_names(home).await? } else { BTreeSet::new() };
-        let mut selection = select::select(&job.wanted, &record, &loaded_ike_names, B::ABILITIES, B::check);
+        let mut selection =
+            select::select(&job.wanted, &job.router, &record, &loaded_ike_names, B::ABILITIES, B::check);
+        if is_takeover {
+            switches.extend(choices::inherited(&selection));
+        }
+        let sas = listed.clone().unwrap_or_default();
+        let chosen = choices::settle(&mut selection, &sas, &record.choices, &switches, B::ABILITIES);
+        select::mark_loaded(&mut selection, previous.as_ref().map(|previous| &*previous.selection), &sas);
+        select::set_workarounds(&mut selection, self.common.workarounds, &self.common.exceptions);
 
         let required = select::in_service(&selection, &record);
         let rendered = self
@@ -155,7 +225,8 @@ impl<B: Backend> Supervisor<B> {
         let state = self.end_sas(home, job, &selection, &loaded.unlisted, state).await?;
 
         // The record is written last, so that after a crash the outdated SAs are still known as such.
-        let (next, deferred) = plan.finish(&mut selection, &state, &record, B::ABILITIES);
+        let (mut next, deferred) = plan.finish(&mut selection, &state, &record, B::ABILITIES);
+        next.choices = chosen;
         if next != record
             && let Err(error) = next.write(&home.directory, B::ABILITIES.interface)
         {
@@ -171,6 +242,7 @@ impl<B: Backend> Supervisor<B> {
         if let Some(daemon) = self.daemons.lock().get_mut(&job.id) {
             daemon.watcher.set_selection(applied.selection.clone());
             daemon.applied = Some(applied.clone());
+            daemon.is_current = true;
         }
         Ok((applied, state))
     }
@@ -202,8 +274,12 @@ impl<B: Backend> Supervisor<B> {
     async fn watch(&self, home: &Home) -> Result<()> {
         let router = home.namespace.router();
         if !self.is_watching(router) {
-            let watcher = Watcher::start(self.backend.clone(), home.clone(), self.notify.clone()).await?;
-            self.daemons.lock().insert(router, Daemon { watcher, applied: None });
+            let watcher =
+                Watcher::start(self.backend.clone(), home.clone(), self.common.notify.clone()).await?;
+            self.daemons.lock().insert(
+                router,
+                Daemon { watcher, applied: None, is_current: false, warnings: Warnings::new() },
+            );
         }
         Ok(())
     }
@@ -212,25 +288,6 @@ impl<B: Backend> Supervisor<B> {
         let mut state =
             self.backend.list(home).await?.with_context(|| format!("{} does not answer", B::DAEMON))?;
         state.definitions.extend_from_slice(unlisted);
-        Ok(state)
-    }
-
-    /// Returns the state that is left.
-    async fn end_sas(
-        &self,
-        home: &Home,
-        job: &Job,
-        selection: &Selection,
-        unlisted: &[Definition],
-        state: State,
-    ) -> Result<State> {
-        let endings = sa_plan::endings(selection, &state, &job.orders, B::ABILITIES);
-        if endings == Endings::default() {
-            return Ok(state);
-        }
-        self.backend.end(home, &state, &endings).await?;
-        let mut state = self.list(home, unlisted).await?;
-        sa_plan::leave_out(&mut state, &endings);
         Ok(state)
     }
 }
@@ -256,16 +313,4 @@ fn open_record<B: Backend>(job: &Job, home: &Home, listed: Option<&State>) -> Re
         log!(warn, B, "driver", %connection, "this SA is older than ipsec.secrets: reset it if its key has changed");
     }
     Ok((record, files.is_some()))
-}
-
-fn observe<B: Backend>(selection: &Selection, state: &State) -> Observations {
-    let observe = |id: ConnectionId| {
-        if let Some(why) = selection.refused.get(&id) {
-            return Observed::Refused(why.clone());
-        }
-        let settings = selection.running.get(&id).map(|running| &*running.tunnel.settings);
-        let follows_policy = |child: &_| settings.is_none_or(|settings| B::follows_policy(child, settings));
-        state.established(id, follows_policy).map_or(Observed::Down, Observed::Up)
-    };
-    selection.running.keys().chain(&selection.kept).map(|&id| (id, observe(id))).collect()
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::choices::Choices;
 use crate::{
     drivers::{
         backend::{Abilities, Interface},
@@ -15,7 +16,7 @@ use crate::{
     storage::Record as Stored,
 };
 
-/// This is the whole of `files.json`. All its strings but the salt are digests, and an empty one is not known.
+/// This is the whole of `files.json`. The strings but the salt and the choices are digests, and an empty one is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
@@ -26,6 +27,8 @@ pub struct Record {
     #[serde(rename = "files")]
     pub whole: String,
     pub connections: BTreeMap<ConnectionId, Entry>,
+    #[serde(default, skip_serializing_if = "Choices::is_empty")]
+    pub choices: Choices,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,13 +41,15 @@ pub struct Entry {
     pub refusal: Option<Invalid>,
 }
 
-/// `strongswan.json` has only the salt and each `Entry::settings`, since VICI has no text.
+/// `strongswan.json` has only the salt, the choices and each `Entry::settings`, since VICI has no text.
 #[derive(Serialize, Deserialize)]
 struct ViciRecord {
     version: u32,
     salt: String,
     #[serde(rename = "inherited")]
     settings: BTreeMap<ConnectionId, String>,
+    #[serde(default, skip_serializing_if = "Choices::is_empty")]
+    choices: Choices,
 }
 
 impl Stored for Record {
@@ -73,6 +78,7 @@ impl Record {
         let entry = |(id, settings)| (id, Entry { settings, ..Entry::default() });
         Ok(ViciRecord::read(directory)?.map(|stored| Self {
             connections: stored.settings.into_iter().map(entry).collect(),
+            choices: stored.choices,
             ..Self::with_salt(stored.salt)
         }))
     }
@@ -82,7 +88,13 @@ impl Record {
             return Stored::write(self, directory);
         }
         let settings = self.connections.iter().map(|(&id, entry)| (id, entry.settings.clone())).collect();
-        ViciRecord { version: ViciRecord::VERSION, salt: self.salt.clone(), settings }.write(directory)
+        ViciRecord {
+            version: ViciRecord::VERSION,
+            salt: self.salt.clone(),
+            settings,
+            choices: self.choices.clone(),
+        }
+        .write(directory)
     }
 
     /// Notes that a new daemon has started, and has been given nothing else yet.

@@ -1,15 +1,20 @@
 //! Which connections can run, and which of two keys wins. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::record::{Record, settings_digest};
 use crate::{
+    config::{Exceptions, Workarounds},
     drivers::{
         backend::Abilities,
-        names,
-        selection::{Running, Selection},
+        selection::{Running, Selection, Spelling},
+        spelling::Sent,
+        state::State,
     },
-    model::{ConnectionId, Invalid, Tunnel, Wanted},
+    model::{ConnectionId, Identity, Invalid, Router, Settings, Tunnel, Wanted},
 };
 
 /// A connection's claim to its two identities, the strongest first.
@@ -22,6 +27,7 @@ enum Claim {
 
 pub fn select(
     wanted: &BTreeMap<ConnectionId, Wanted>,
+    router: &Router,
     record: &Record,
     loaded_ike_names: &BTreeSet<String>,
     abilities: Abilities,
@@ -34,9 +40,19 @@ pub fn select(
             selection.kept.insert(id);
             continue;
         };
-        let (ike_name, child_name) = names::of(&record.salt, id, tunnel);
-        let is_outdated = !record.has(id, &settings_digest(&child_name, &tunnel.settings, abilities));
-        candidates.push((id, Running { tunnel: tunnel.clone(), ike_name, child_name, is_outdated }));
+        let mut running = Running::new(&record.salt, id, tunnel.clone());
+        running.is_outdated =
+            !record.has(id, &settings_digest(&running.child_name, &tunnel.settings, abilities));
+        if let Some(connection) = router.connections.get(&id) {
+            running.sent = Sent::of(tunnel, &connection.labels);
+        }
+        candidates.push((id, running));
+    }
+    // A second spelling must not be another connection's identity, or one key would open both.
+    let typed: BTreeSet<_> =
+        candidates.iter().map(|(id, running)| (running.tunnel.peer_id().to_string(), *id)).collect();
+    for (id, running) in &mut candidates {
+        running.sent.peer.take_if(|text| typed.iter().any(|(other, owner)| other == text && owner != id));
     }
     candidates.sort_by_key(|(id, running)| {
         if !running.is_outdated || loaded_ike_names.contains(&running.ike_name) {
@@ -47,8 +63,10 @@ pub fn select(
             Claim::New
         }
     });
-    for (id, running) in candidates {
-        match check(&running.tunnel).and_then(|()| running.tunnel.check_key_among(selection.tunnels())) {
+    for (id, mut running) in candidates {
+        match check_either_spelling(&mut running, &check)
+            .and_then(|()| running.tunnel.check_key_among(selection.tunnels()))
+        {
             Ok(()) => {
                 selection.running.insert(id, running);
             }
@@ -56,6 +74,48 @@ pub fn select(
         }
     }
     selection
+}
+
+/// A daemon that cannot be told an identity's type may still read the server's text, as under the Python agent.
+fn check_either_spelling(
+    running: &mut Running,
+    check: impl Fn(&Tunnel) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
+    let Err(why) = check(&running.tunnel) else { return Ok(()) };
+    let mut settings = Settings::clone(&running.tunnel.settings);
+    for (sent, typed) in
+        [(&running.sent.local, &mut settings.local_id), (&running.sent.peer, &mut settings.peer_id)]
+    {
+        if sent.is_some() {
+            *typed = Some(Identity::Name("any".into()));
+        }
+    }
+    check(&Tunnel { settings: Arc::new(settings), ..running.tunnel }).map_err(|_| why)?;
+    running.spelling = Spelling::AsSent;
+    running.is_spelling_fixed = true;
+    Ok(())
+}
+
+pub fn mark_loaded(selection: &mut Selection, previous: Option<&Selection>, state: &State) {
+    for (id, running) in &mut selection.running {
+        let was_running = previous.is_some_and(|previous| previous.running.contains_key(id));
+        running.is_loaded = !running.is_outdated && (was_running || state.is_up(*id));
+    }
+}
+
+/// The proposals and the encapsulation also concern the IKE SA, so all connections on one get the same.
+pub fn set_workarounds(selection: &mut Selection, chassis: Workarounds, exceptions: &Exceptions) {
+    let mut of_peer = BTreeMap::<_, Workarounds>::new();
+    for (&id, running) in &mut selection.running {
+        running.workarounds = exceptions.apply(chassis, id, &running.tunnel.settings.peer);
+        let shared = of_peer.entry(running.ike_name.clone()).or_default();
+        shared.strict_proposals |= running.workarounds.strict_proposals;
+        shared.force_udp_encapsulation |= running.workarounds.force_udp_encapsulation;
+    }
+    for running in selection.running.values_mut() {
+        let split_narrowed_selectors = running.workarounds.split_narrowed_selectors;
+        running.workarounds = Workarounds { split_narrowed_selectors, ..of_peer[&running.ike_name] };
+    }
 }
 
 /// The unchanged connections that the daemon has accepted before.

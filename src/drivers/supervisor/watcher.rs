@@ -3,16 +3,18 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Instant};
 
 use anyhow::{Result, bail};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{failures::Exchanges, loggers::log};
+use super::{failures::Exchanges, loggers::log, memory::Memory};
 use crate::{
     drivers::{
         backend::Backend,
         context::Home,
         events::{Event, EventSource},
         selection::Selection,
+        state::State,
     },
     model::{Notice, Notify},
     retry::next_beat,
@@ -20,7 +22,9 @@ use crate::{
 
 pub struct Watcher {
     selection: watch::Sender<Arc<Selection>>,
+    pub memory: Arc<Mutex<Memory>>,
     task: AbortOnDropHandle<()>,
+    timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl Watcher {
@@ -28,13 +32,23 @@ impl Watcher {
         let (source, router) = (backend.events(&home).await?, home.namespace.router());
         let (sender, selection) = watch::channel(Arc::default());
         let (exchanges, activity) = (Exchanges::default(), Activity::Recent);
-        let mut follower = Follower { backend, home, source, notify, selection, exchanges, activity };
+        let memory = Arc::<Mutex<Memory>>::default();
+        let mut follower = Follower {
+            backend,
+            home,
+            source,
+            notify,
+            selection,
+            memory: memory.clone(),
+            exchanges,
+            activity,
+        };
         let task = tokio::spawn(async move {
             let Err(error) = follower.follow().await;
             log!(warn, B, "watch", %router, "lost the IPsec daemon: {error}");
             follower.tell(Notice::Lost);
         });
-        Ok(Self { selection: sender, task: AbortOnDropHandle::new(task) })
+        Ok(Self { selection: sender, memory, task: AbortOnDropHandle::new(task), timer: None })
     }
 
     /// The watcher stops when it loses the daemon.
@@ -45,6 +59,16 @@ impl Watcher {
     pub fn set_selection(&self, selection: Arc<Selection>) {
         self.selection.send_replace(selection);
     }
+
+    /// Replaces the time at which to `ring`.
+    pub fn set_timer(&mut self, at: Option<Instant>, ring: impl FnOnce() + Send + 'static) {
+        self.timer = at.map(|at| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                sleep_until(at.into()).await;
+                ring();
+            }))
+        });
+    }
 }
 
 struct Follower<B: Backend> {
@@ -53,6 +77,7 @@ struct Follower<B: Backend> {
     source: B::Events,
     notify: Notify,
     selection: watch::Receiver<Arc<Selection>>,
+    memory: Arc<Mutex<Memory>>,
     exchanges: Exchanges,
     activity: Activity,
 }
@@ -72,17 +97,18 @@ impl<B: Backend> Follower<B> {
     }
 
     async fn follow(&mut self) -> Result<Infallible> {
-        let mut children = Vec::new();
         loop {
             let mut beat = pin!(next_beat());
             while let Some(events) = self.source.read(beat.as_mut()).await? {
                 self.handle(events).await?;
             }
-            let events = self.source.check().await?;
+            let (events, listed) = self.source.check().await?;
             self.handle(events).await?;
+            self.read_counters(listed).await?;
             if !B::ABILITIES.reports_every_exchange {
-                self.compare_children(&mut children).await?;
-            } else if self.activity == Activity::Recent {
+                continue;
+            }
+            if self.activity == Activity::Recent {
                 self.activity = Activity::BeforeLastCheck;
             } else if self.activity == Activity::BeforeLastCheck {
                 self.activity = Activity::LongAgo;
@@ -91,16 +117,24 @@ impl<B: Backend> Follower<B> {
         }
     }
 
-    /// Tells the core if the children are others than the `known` ones.
-    async fn compare_children(&mut self, known: &mut Vec<u64>) -> Result<()> {
-        match self.backend.list(&self.home).await {
-            Ok(Some(state)) if state.children.iter().map(|child| &child.id).eq(&*known) => return Ok(()),
-            Ok(Some(state)) => *known = state.children.iter().map(|child| child.id).collect(),
+    /// Asks for a pass if the children are others than those last listed, or their counters give cause.
+    async fn read_counters(&mut self, listed: Option<State>) -> Result<()> {
+        let listed = if listed.is_some() { Ok(listed) } else { self.backend.list(&self.home).await };
+        let mut state = match listed {
+            Ok(Some(state)) => state,
             Ok(None) => bail!("{} does not answer", B::DAEMON),
             // The fault is ours, such as a failed fork, and the pass that follows will report it.
-            Err(_) => {}
+            Err(_) => {
+                self.tell(Notice::SasChanged);
+                return Ok(());
+            }
+        };
+        let (now, mut memory) = (Instant::now(), self.memory.lock());
+        if memory.note(&self.selection.borrow(), &mut state, now) {
+            self.tell(Notice::SasChanged);
+        } else if memory.needs_pass(&state) {
+            self.tell(Notice::PassNeeded);
         }
-        self.tell(Notice::SasChanged);
         Ok(())
     }
 
@@ -112,8 +146,13 @@ impl<B: Backend> Follower<B> {
             if was_idle {
                 self.tell(Notice::Busy);
             }
-            let now = B::ABILITIES.needs_dpd_timeout.then(Instant::now);
-            let reading = self.exchanges.read(line, &self.selection.borrow(), now);
+            let reading = self.exchanges.read(
+                line,
+                &self.selection.borrow(),
+                &mut self.memory.lock(),
+                B::ABILITIES,
+                Instant::now(),
+            );
             for notice in reading.notices {
                 self.tell(notice);
             }

@@ -13,7 +13,10 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::inotify::{Watch, Watches};
-use crate::drivers::events::{Event, EventSource};
+use crate::drivers::{
+    events::{Event, EventSource},
+    state::State,
+};
 
 /// A daemon logs a change just before it makes it, and many lines at a time.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -40,6 +43,11 @@ impl<R: LogReader> LogFollower<R> {
             reader: R::default(),
         })
     }
+
+    fn new_events(&mut self) -> Vec<Event> {
+        let text = self.log.new_lines().unwrap_or_default();
+        text.lines().flat_map(|line| self.reader.read(line)).collect()
+    }
 }
 
 impl<R: LogReader> EventSource for LogFollower<R> {
@@ -56,12 +64,11 @@ impl<R: LogReader> EventSource for LogFollower<R> {
             () = self.watch.changed.notified() => sleep(SETTLE).await,
             () = sleep(POLL_WITHOUT_LOG), if !self.log.path.exists() => return Ok(None),
         }
-        self.check().await.map(Some)
+        Ok(Some(self.new_events()))
     }
 
-    async fn check(&mut self) -> Result<Vec<Event>> {
-        let text = self.log.new_lines().unwrap_or_default();
-        Ok(text.lines().flat_map(|line| self.reader.read(line)).collect())
+    async fn check(&mut self) -> Result<(Vec<Event>, Option<State>)> {
+        Ok((self.new_events(), None))
     }
 }
 

@@ -33,6 +33,9 @@ pub const ABILITIES: Abilities = Abilities {
     knows_what_it_loaded: false,
     reports_every_exchange: false,
     needs_dpd_timeout: false,
+    queues_exchanges: true,
+    narrows: true,
+    timers_part_ike_sas: true,
 };
 /// A daemon's programs see an `ipsec.conf` that is yet to be checked at this path.
 pub const DRAFT: &str = "/etc/ipsec.conf.draft";

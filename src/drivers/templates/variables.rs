@@ -6,10 +6,13 @@ use serde_json::{Value, json};
 
 use super::Templates;
 use crate::{
-    drivers::{algorithms::MAX_PAIRS, selection::Selection},
+    drivers::{
+        algorithms::MAX_PAIRS,
+        selection::{IkeTimers, Running, Selection},
+        spelling::Spelled,
+    },
     model::{
-        Cipher, ConnectionId, DhGroup, DpdAction, Hash, Identity, IkePolicy, IkeVersion, Initiator,
-        IpsecPolicy, Job, Labels, Psk, Tunnel,
+        Cipher, ConnectionId, DhGroup, DpdAction, Hash, IkePolicy, IkeVersion, IpsecPolicy, Job, Labels, Psk,
     },
 };
 
@@ -22,13 +25,13 @@ pub struct Dialect {
     pub ike_proposal: fn(&IkePolicy) -> String,
     pub ipsec_proposal: fn(&IpsecPolicy) -> String,
     /// An identity is one token of both `ipsec.conf` and `ipsec.secrets`.
-    pub identity: fn(&Identity) -> String,
+    pub identity: fn(&Spelled) -> String,
 }
 
 pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Value {
     let Templates { dialect, options, version, .. } = templates;
     let connections: Vec<_> =
-        selection.tunnels().map(|(id, tunnel)| connection(job, id, tunnel, dialect)).collect();
+        selection.running.iter().map(|(&id, running)| connection(job, id, running, dialect)).collect();
     let settings = || selection.tunnels().map(|(_, tunnel)| &tunnel.settings);
     let external = settings().next().map(|settings| settings.external);
     let mut service = json!({
@@ -61,10 +64,12 @@ pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Val
     })
 }
 
-fn connection(job: &Job, id: ConnectionId, tunnel: &Tunnel, dialect: &Dialect) -> Value {
-    let settings = &tunnel.settings;
-    let (ike, ipsec, subnets, dpd) = (&settings.ike, &settings.ipsec, &settings.subnets, settings.dpd);
-    let initiates = settings.initiator == Initiator::BiDirectional;
+fn connection(job: &Job, id: ConnectionId, running: &Running, dialect: &Dialect) -> Value {
+    let (tunnel, settings) = (&running.tunnel, &running.tunnel.settings);
+    let (ike, ipsec, subnets) = (&settings.ike, &settings.ipsec, &settings.subnets);
+    let IkeTimers { lifetime, dpd, margin, is_shifted } = running.timers;
+    let [local_id, peer_id] = running.identities(running.spelling).each_ref().map(dialect.identity);
+    let initiates = tunnel.initiates();
     let pairs: Vec<_> = subnets.pairs().take_while(|_| subnets.pair_count() <= MAX_PAIRS).collect();
     let mut connection = json!({
         "id": id,
@@ -72,15 +77,15 @@ fn connection(job: &Job, id: ConnectionId, tunnel: &Tunnel, dialect: &Dialect) -
         "external_ip": tunnel.local,
         // The daemon's /etc has no resolver, and a lookup would block it.
         "peer_address": tunnel.peer,
-        "local_id": (dialect.identity)(&tunnel.local_id()),
-        "peer_id": (dialect.identity)(&tunnel.peer_id()),
+        "local_id": local_id,
+        "peer_id": peer_id,
         "psk": encoded(&settings.psk),
         "local_cidrs": subnets.local(),
         "peer_cidrs": subnets.peer(),
         "local_ip_vers": family(subnets.local()[0]),
         "initiator": if initiates { "start" } else { "add" },
         "mtu": settings.mtu,
-        "dpd_action": dpd.action,
+        "dpd_action": settings.dpd.action,
         "dpd_interval": dpd.interval,
         "dpd_timeout": dpd.timeout,
         "ikepolicy": {
@@ -91,7 +96,7 @@ fn connection(job: &Job, id: ConnectionId, tunnel: &Tunnel, dialect: &Dialect) -
             "encryption_algorithm": (dialect.cipher)(ike.cipher),
             "auth_algorithm": (dialect.hash)(ike.hash),
             "pfs": (dialect.group)(ike.group),
-            "lifetime_value": ike.lifetime.seconds(),
+            "lifetime_value": lifetime.seconds(),
         },
         "ipsecpolicy": {
             "name": "",
@@ -107,11 +112,14 @@ fn connection(job: &Job, id: ConnectionId, tunnel: &Tunnel, dialect: &Dialect) -
             "ike_version": ike.version,
             "ike_proposal": (dialect.ike_proposal)(ike),
             "ipsec_proposal": (dialect.ipsec_proposal)(ipsec),
-            "margin": ike.lifetime.margin().min(ipsec.lifetime.margin()),
-            "trap": initiates && dpd.action != DpdAction::Clear,
+            "margin": margin - u32::from(is_shifted),
+            "trap": initiates && settings.dpd.action != DpdAction::Clear,
             // The DPD timeout counts from the peer's last packet, and the first probe leaves one interval later.
             "patience": (dpd.action != DpdAction::Disabled).then(|| dpd.timeout.saturating_sub(dpd.interval).max(2)),
             "pairs": pairs,
+            "strict_proposals": running.workarounds.strict_proposals,
+            "split_narrowed_selectors": running.workarounds.split_narrowed_selectors,
+            "force_udp_encapsulation": running.workarounds.force_udp_encapsulation,
         },
     });
     if let Some(known) = job.router.connections.get(&id) {

@@ -5,10 +5,12 @@ use std::{mem, path::Path, pin::Pin, time::Duration};
 use anyhow::Result;
 use tokio::time::timeout;
 
+use super::sas;
 use crate::{
     drivers::{
         charon::log::{begins_liveness_check, meaning},
         events::{Event, EventSource, LogLine, Meaning},
+        state::State,
     },
     retry::next_multiple,
     vici::{Client, Error, Packet, Request, Section},
@@ -16,32 +18,43 @@ use crate::{
 
 /// Waking for each line of each liveness check would be most of an idle agent's work.
 const CHATTER_PAUSE: Duration = Duration::from_millis(250);
-const PING_DEADLINE: Duration = Duration::from_secs(3);
+/// A list waits for each IKE SA that is busy.
+const LIST_DEADLINE: Duration = Duration::from_secs(8);
 
 pub struct Subscription {
     /// The client is taken out while it is paused, and lost if that fails.
     client: Option<Client>,
     expects_chatter: bool,
+    /// The commands that have been sent and not yet answered.
+    open_commands: usize,
 }
 
 impl Subscription {
     pub async fn open(run: &Path) -> Result<Self> {
         let mut client = Client::connect(run).await?;
-        for event in ["ike-updown", "child-updown", "log"] {
+        for event in ["ike-updown", "child-updown", "log", "list-sa"] {
             client.subscribe(event).await?;
         }
-        Ok(Self { client: Some(client), expects_chatter: false })
+        Ok(Self { client: Some(client), expects_chatter: false, open_commands: 0 })
     }
 
     fn client(&mut self) -> Result<&mut Client, Error> {
         self.client.as_mut().ok_or(Error::Closed)
     }
 
+    async fn send(&mut self, command: &'static str, request: &Request) -> Result<()> {
+        self.open_commands += 1;
+        Ok(self.client()?.send(command, request).await?)
+    }
+
     fn translate(&mut self, packet: Packet) -> Vec<Event> {
         match packet {
             Packet::Log(entry) => Vec::from_iter(self.log_line(entry.root()).map(Event::Logged)),
             Packet::Event(_) => vec![Event::SasChanged],
-            Packet::Reply(_) | Packet::Unknown => Vec::new(),
+            Packet::Reply(_) | Packet::Unknown => {
+                self.open_commands = self.open_commands.saturating_sub(1);
+                Vec::new()
+            }
         }
     }
 
@@ -73,15 +86,23 @@ impl EventSource for Subscription {
         Ok(Some(self.translate(packet)))
     }
 
-    async fn check(&mut self) -> Result<Vec<Event>> {
-        let client = self.client()?;
-        client.send("version", &Request::default()).await?;
-        let packet = timeout(PING_DEADLINE, client.receive()).await.map_err(|_| Error::Silent)??;
-        Ok(self.translate(packet))
+    async fn check(&mut self) -> Result<(Vec<Event>, Option<State>)> {
+        self.send("list-sas", &Request::default()).await?;
+        let (mut events, mut listed) = (Vec::new(), Vec::new());
+        while self.open_commands > 0 {
+            match timeout(LIST_DEADLINE, self.client()?.receive_named())
+                .await
+                .map_err(|_| Error::Silent)??
+            {
+                (name, Packet::Event(sa)) if name == "list-sa" => listed.push(sa),
+                (_, packet) => events.extend(self.translate(packet)),
+            }
+        }
+        Ok((events, Some(sas::parse(&listed))))
     }
 
     async fn abandon(&mut self, ike: u64) -> Result<()> {
         let request = Request::default().with("ike-id", ike).with("force", "yes").with("timeout", -1);
-        Ok(self.client()?.send("terminate", &request).await?)
+        self.send("terminate", &request).await
     }
 }

@@ -12,11 +12,13 @@ use super::{
     requests,
 };
 use crate::{
-    config::IpsecOptions,
     drivers::{names, selection::Refusals},
     model::{ConnectionId, Invalid, owner},
     vici::{Client, Error, Request},
 };
+
+/// A VICI packet has at most 512 KiB, of which the command's name takes a few bytes.
+const MAX_CONNECTION: usize = (512 << 10) - 16;
 
 pub struct Load {
     peers: Vec<Peer>,
@@ -30,16 +32,38 @@ struct Peer {
 }
 
 impl Load {
-    pub fn new(layout: &Layout, options: &IpsecOptions, salt: &str) -> Self {
-        let peer = |(name, members): (&&str, &Vec<Member>)| Peer {
+    pub fn new(layout: &Layout, salt: &str) -> Self {
+        let peer = |(name, members): (&String, &Vec<Member>)| Peer {
             name: name.to_string(),
-            key: requests::shared_key(layout, name, members[0].tunnel),
-            connection: requests::connection(layout, name, members, options),
+            key: requests::shared_key(layout, name, &members[0]),
+            connection: requests::connection(layout, name, members),
         };
         let peers: Vec<_> = layout.peers.iter().map(peer).collect();
         let sent: Vec<_> =
             peers.iter().flat_map(|peer| [peer.key.bytes(), peer.connection.bytes()]).collect();
         Self { receipt: format!("loaded_{}", names::salted_digest(salt, "", &sent.concat())), peers }
+    }
+
+    /// Leaves out of the layout as few connections as it takes for charon to accept each request, newcomers first.
+    pub fn within_limits(layout: &mut Layout, salt: &str, refusals: &mut Refusals) -> Self {
+        loop {
+            let load = Self::new(layout, salt);
+            let Some(peer) = load.peers.iter().find(|peer| peer.connection.bytes().len() > MAX_CONNECTION)
+            else {
+                return load;
+            };
+            // The request also holds the children of namesakes.
+            let tunnel = &layout.peers[&peer.name][0].running.tunnel;
+            let members =
+                layout.members().filter(|(_, member)| member.running.tunnel.has_identities_of(tunnel));
+            let Some((_, id)) = members.map(|(_, member)| (!member.running.is_loaded, member.id)).max()
+            else {
+                return load;
+            };
+            layout.remove(id);
+            let why = "the connections to this peer have more pairs of subnets than charon takes in 512 KiB";
+            refusals.insert(id, Invalid(why.into()));
+        }
     }
 
     /// Unloads the keys and connections that the layout lacks, except those that serve only kept connections.
@@ -52,13 +76,7 @@ impl Load {
     ) -> Result<BTreeSet<String>, Error> {
         let mut wanted: BTreeSet<String> = self.peers.iter().map(|peer| peer.name.clone()).collect();
         if !kept.is_empty() {
-            let is_kept = |child: Cow<str>| owner(&child).is_some_and(|id| kept.contains(&id));
-            let listed = client.list("list-conns", "list-conn").await?;
-            for (name, connection) in listed.iter().flat_map(|message| message.root().sections()) {
-                if connection.section("children").is_some_and(|children| children.names().all(is_kept)) {
-                    wanted.insert(name.into());
-                }
-            }
+            wanted.extend(connections_of_only(client, |id| kept.contains(&id)).await?);
         }
         for name in loaded.difference(&wanted) {
             client.command("unload-conn", &Request::default().with("name", name)).await?;
@@ -106,57 +124,73 @@ impl Load {
     }
 }
 
+/// Returns the names of the loaded connections all of whose children belong to connections that `is_meant`.
+pub async fn connections_of_only(
+    client: &mut Client,
+    is_meant: impl Fn(ConnectionId) -> bool,
+) -> Result<Vec<String>, Error> {
+    let listed = client.list("list-conns", "list-conn").await?;
+    let is_meant = |child: Cow<str>| owner(&child).is_some_and(&is_meant);
+    let all = listed.iter().flat_map(|message| message.root().sections());
+    let meant = all.filter(|(_, each)| each.section("children").is_some_and(|all| all.names().all(is_meant)));
+    Ok(meant.map(|(name, _)| name.into()).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        config::{IpsecDaemon, PlutoOptions},
-        drivers::selection::examples::selection,
-        model::{Initiator, Settings, examples::*},
+        drivers::selection::{Selection, examples::selection},
+        model::{IkeVersion, Initiator, Settings, Subnets, examples::*},
     };
 
-    fn options() -> IpsecOptions {
-        IpsecOptions {
-            daemon: IpsecDaemon::StrongSwan,
-            config_base_dir: Default::default(),
-            state_path: Default::default(),
-            status_check_interval: Default::default(),
-            detailed_logging: false,
-            strongswan_config_area: Default::default(),
-            templates: Default::default(),
-            pluto: PlutoOptions {
-                shutdown_check_timeout: Default::default(),
-                shutdown_check_retries: 0,
-                shutdown_check_back_off: 1.0,
-            },
-            strict_proposals: false,
-            split_narrowed_selectors: true,
-            force_udp_encapsulation: false,
+    fn layout(selection: &Selection) -> Layout<'_> {
+        let mut layout = Layout::default();
+        for (&id, running) in &selection.running {
+            layout.add(id, running);
         }
+        layout
     }
 
-    fn load(settings: Settings, options: &IpsecOptions) -> Load {
-        let (selection, mut layout) = (selection(&[settings]), Layout::default());
-        layout.add(connection_id(1), &selection.running[&connection_id(1)], true);
-        Load::new(&layout, options, "salt")
+    fn load(settings: Settings, strict_proposals: bool) -> Load {
+        let mut selection = selection(&[settings]);
+        selection.running.get_mut(&connection_id(1)).unwrap().workarounds.strict_proposals = strict_proposals;
+        Load::new(&layout(&selection), "salt")
+    }
+
+    #[test]
+    fn the_connection_that_is_one_too_many_is_refused_alone() {
+        let large = |n: u8| {
+            let peer: String = (0..250).map(|m| format!("10.{}.{m}.0/24 ", 100 + n)).collect();
+            let mut large =
+                Settings { subnets: Subnets::new(nets("10.1.0.0/24"), nets(&peer)).unwrap(), ..settings(1) };
+            large.ike.version = IkeVersion::V1;
+            large
+        };
+        let mut selection = selection(&Vec::from_iter((1..=9).map(large).chain([settings(2)])));
+        for n in 3..=9 {
+            selection.running.get_mut(&connection_id(n)).unwrap().is_loaded = true;
+        }
+        let mut refusals = Refusals::new();
+        let load = Load::within_limits(&mut layout(&selection), "salt", &mut refusals);
+        assert_eq!(Vec::from_iter(refusals.into_keys()), [connection_id(1), connection_id(2)]);
+        assert_eq!(load.peers.len(), 2);
     }
 
     #[test]
     fn a_load_is_in_place_only_with_its_receipt_and_all_its_parts() {
-        let options = options();
-        let first = load(settings(1), &options);
+        let first = load(settings(1), false);
         let names = BTreeSet::from([first.peers[0].name.clone()]);
         let receipt = BTreeSet::from([first.receipt.clone()]);
         let keys = &names | &receipt;
-        assert!(load(settings(1), &options).is_in_place(&names, &keys));
+        assert!(load(settings(1), false).is_in_place(&names, &keys));
         assert!(!first.is_in_place(&names, &names));
         assert!(!first.is_in_place(&names, &receipt));
         assert!(!first.is_in_place(&BTreeSet::new(), &keys));
 
         // These change no name.
         let passive = Settings { initiator: Initiator::ResponseOnly, ..settings(1) };
-        let strict = IpsecOptions { strict_proposals: true, ..options.clone() };
-        for changed in [load(passive, &options), load(settings(1), &strict)] {
+        for changed in [load(passive, false), load(settings(1), true)] {
             assert_eq!(changed.peers[0].name, first.peers[0].name);
             assert!(!changed.is_in_place(&names, &keys));
         }

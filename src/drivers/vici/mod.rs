@@ -54,7 +54,7 @@ impl Vici {
             if let Err(why) = limits::check_available(&running.tunnel.settings, &available) {
                 refusals.insert(id, why);
             } else {
-                layout.add(id, running, self.options.split_narrowed_selectors);
+                layout.add(id, running);
             }
         }
         Ok((layout, refusals))
@@ -71,6 +71,9 @@ impl Backend for Vici {
         reports_every_exchange: true,
         // For IKEv2 charon has only one timeout for all connections.
         needs_dpd_timeout: true,
+        queues_exchanges: true,
+        narrows: true,
+        timers_part_ike_sas: true,
     };
     type Configuration = ();
     type Events = Subscription;
@@ -109,9 +112,8 @@ impl Backend for Vici {
         let client = &mut Client::connect(&home.run()).await?;
         let handover = Handover::detect(home, &self.installation.programs)?;
         let (mut layout, mut refusals) = self.arrange(client, selection).await?;
+        let load = Load::within_limits(&mut layout, &selection.salt, &mut refusals);
         let kept = selection.kept.iter().chain(refusals.keys()).copied().collect();
-
-        let load = Load::new(&layout, &self.options, &selection.salt);
         let connections = connection_names(client).await?;
         let keys = load.unload_stale(client, &kept, &connections).await?;
         if handover.is_some() || !load.is_in_place(&connections, &keys) {
@@ -127,19 +129,38 @@ impl Backend for Vici {
         Ok(Loaded { unlisted: layout.into_definitions(), refusals })
     }
 
-    async fn end(&self, home: &Home, _: &State, endings: &Endings) -> Result<()> {
-        let request = |&sa: &Sa| match sa {
-            Sa::Ike(id) => Request::default().with("ike-id", id).with("force", "yes"),
-            Sa::Child(id) => Request::default().with("child-id", id),
-        };
-        without_waiting(home, "terminate", endings.sas.iter().map(request).collect()).await
+    async fn unload(&self, home: &Home, _: &State, wanted: &Selection) -> Result<()> {
+        let client = &mut Client::connect(&home.run()).await?;
+        for name in load::connections_of_only(client, |id| !wanted.wants(id)).await? {
+            client.command("unload-conn", &Request::default().with("name", name)).await?;
+        }
+        Ok(())
     }
 
-    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<()> {
-        let request = |start: &Start| {
-            Request::default().with("ike", start.ike_name).with("child", &start.definition.name)
+    async fn end(&self, home: &Home, _: &State, endings: &Endings) -> Result<()> {
+        let request = |&sa: &Sa| match sa {
+            Sa::Ike(_) => about(sa).with("force", "yes"),
+            Sa::Child(_) => about(sa),
         };
-        without_waiting(home, "initiate", starts.iter().map(request).collect()).await
+        // A refusal is routine: the SA has gone by itself.
+        without_waiting(home, "terminate", endings.sas.iter().map(request).collect()).await.map(drop)
+    }
+
+    async fn renew(&self, home: &Home, _: &State, sas: &[Sa]) -> Result<()> {
+        without_waiting(home, "rekey", sas.iter().copied().map(about).collect()).await.map(drop)
+    }
+
+    async fn initiate(&self, home: &Home, _: &State, starts: &[Start<'_>]) -> Result<Refusals> {
+        let request = |start: &Start| {
+            let request = Request::default().with("child", &start.definition.name);
+            match start.running {
+                Some(running) => request.with("ike", running.ike_name_for(running.spelling)),
+                None => request,
+            }
+        };
+        let answers = without_waiting(home, "initiate", starts.iter().map(request).collect()).await?;
+        let refusal = |(start, answer): (&Start, Option<Invalid>)| start.definition.owner.zip(answer);
+        Ok(starts.iter().zip(answers).filter_map(refusal).collect())
     }
 
     async fn events(&self, home: &Home) -> Result<Subscription> {
@@ -152,18 +173,30 @@ async fn connection_names(client: &mut Client) -> Result<BTreeSet<String>> {
     Ok(reply.root().list("conns").map(Into::into).collect())
 }
 
-/// Waiting for a peer would tie up one of charon's threads.
-async fn without_waiting(home: &Home, command: &'static str, requests: Vec<Request>) -> Result<()> {
+fn about(sa: Sa) -> Request {
+    match sa {
+        Sa::Ike(id) => Request::default().with("ike-id", id),
+        Sa::Child(id) => Request::default().with("child-id", id),
+    }
+}
+
+/// Returns charon's refusal of each request, if any. Waiting for a peer would tie up one of its threads.
+async fn without_waiting(
+    home: &Home,
+    command: &'static str,
+    requests: Vec<Request>,
+) -> Result<Vec<Option<Invalid>>> {
     let mut client = Client::connect(&home.run()).await?;
+    let mut refusals = Vec::new();
     for request in requests {
-        match client.command(command, &request.with("timeout", -1)).await {
-            Ok(_) => {}
-            // A refusal is routine: the SA has gone by itself, or the attempt failed at once and the log says why.
+        refusals.push(match client.command(command, &request.with("timeout", -1)).await {
+            Ok(_) => None,
             Err(error @ Error::Refused(..)) => {
                 tracing::debug!(target: "neutron_ovn_vpn_agent::drivers::strongswan::driver", "{error}");
+                Some(Invalid(error.to_string()))
             }
             Err(error) => return Err(error.into()),
-        }
+        });
     }
-    Ok(())
+    Ok(refusals)
 }

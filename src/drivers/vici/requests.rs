@@ -2,28 +2,30 @@
 
 use super::layout::{Layout, Member};
 use crate::{
-    config::IpsecOptions,
-    drivers::{algorithms, state::Definition},
-    model::{DpdAction, Identity, IkeVersion, Initiator, Protocol, Tunnel},
+    config::Workarounds,
+    drivers::{algorithms, selection::IkeTimers, spelling::Spelled, state::Definition},
+    model::{DpdAction, Identity, IkeVersion, Protocol, Tunnel},
     vici::Request,
 };
 
 /// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.
-fn identity(identity: &Identity) -> String {
+fn identity(identity: &Spelled) -> String {
     match identity {
-        Identity::Name(name) => format!("fqdn:#{}", hex::encode(name)),
-        Identity::Email(address) => format!("email:#{}", hex::encode(address)),
-        Identity::Address(_) | Identity::DistinguishedName(_) => identity.to_string(),
+        Spelled::Typed(Identity::Name(name)) => format!("fqdn:#{}", hex::encode(name)),
+        Spelled::Typed(Identity::Email(address)) => format!("email:#{}", hex::encode(address)),
+        Spelled::Typed(other) => other.to_string(),
+        Spelled::AsSent(text) => text.to_string(),
     }
 }
 
-pub fn shared_key(layout: &Layout, name: &str, tunnel: &Tunnel) -> Request {
+pub fn shared_key(layout: &Layout, name: &str, member: &Member) -> Request {
+    let (tunnel, [local, peer]) = (&member.running.tunnel, member.identities());
     // charon accepts any key that either end owns, so a key that our identity owned would let one of the
     // router's peers pose as another. It is named only where the peer's identity has two keys.
     let is_ambiguous = layout.members().any(|(_, other)| {
-        other.tunnel.peer_id() == tunnel.peer_id() && other.tunnel.settings.psk != tunnel.settings.psk
+        other.identities()[1] == peer && other.running.tunnel.settings.psk != tunnel.settings.psk
     });
-    let owners = [Some(tunnel.peer_id()), is_ambiguous.then(|| tunnel.local_id())];
+    let owners = [Some(peer), is_ambiguous.then_some(local)];
     Request::default()
         .with("id", name)
         .with("type", "IKE")
@@ -31,26 +33,28 @@ pub fn shared_key(layout: &Layout, name: &str, tunnel: &Tunnel) -> Request {
         .with_list("owners", owners.iter().flatten().map(identity))
 }
 
-pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &IpsecOptions) -> Request {
-    let tunnel = members[0].tunnel;
-    let (ike, dpd) = (&tunnel.settings.ike, &tunnel.settings.dpd);
+pub fn connection(layout: &Layout, name: &str, members: &[Member]) -> Request {
+    let (tunnel, identities) = (&members[0].running.tunnel, members[0].identities());
+    let (ike, IkeTimers { lifetime, dpd, is_shifted, .. }) =
+        (&tunnel.settings.ike, members[0].running.timers);
+    let workarounds = members[0].running.workarounds;
     let yes = |flag| if flag { "yes" } else { "no" };
-    let end = |id| Request::default().with("auth", "psk").with("id", identity(&id));
+    let end = |id| Request::default().with("auth", "psk").with("id", identity(id));
 
     let namesakes: Vec<_> =
-        layout.members().filter(|(peer, m)| *peer != name && m.tunnel.has_identities_of(tunnel)).collect();
+        layout.members().filter(|(peer, m)| *peer != name && m.identities() == identities).collect();
     // These differ from us only in what a responder cannot tell, so it may pick either for any of the children.
     let is_lookalike =
         |other: &Tunnel| other.peer == tunnel.peer && other.settings.ike.version == ike.version;
     let borrowed = namesakes
         .iter()
-        .filter(|(_, member)| is_lookalike(member.tunnel))
+        .filter(|(_, member)| is_lookalike(&member.running.tunnel))
         .map(|&(_, member)| (member, false));
-    let children = members.iter().map(|member| (member, true)).chain(borrowed);
+    let children = members.iter().map(|member| (member, member.is_in_use())).chain(borrowed);
     let children =
-        children.fold(Request::default(), |all, (member, is_own)| add_children(all, member, is_own, options));
+        children.fold(Request::default(), |all, (member, is_own)| add_children(all, member, is_own));
 
-    let renewal = ike.lifetime.seconds() - ike.lifetime.margin();
+    let renewal = lifetime.seconds() - lifetime.margin();
     // IKEv2 rekeys, which loses no packet. IKEv1 can only authenticate again.
     let (version, rekey, reauthenticate) =
         if ike.version == IkeVersion::V1 { (1, 0, renewal) } else { (2, renewal, 0) };
@@ -60,35 +64,35 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member], options: &Ips
         .with("aggressive", yes(ike.aggressive))
         .with_list("local_addrs", [tunnel.local])
         .with_list("remote_addrs", [tunnel.peer])
-        .with_list("proposals", proposals(algorithms::ike_proposal(ike), options))
+        .with_list("proposals", proposals(algorithms::ike_proposal(ike), workarounds))
         .with("mobike", "no")
-        .with("encap", yes(options.force_udp_encapsulation))
+        .with("encap", yes(workarounds.force_udp_encapsulation))
         .with("keyingtries", 1)
-        // Replacing goes by identity alone, and would end a namesake's SA.
-        .with("unique", if namesakes.is_empty() { "replace" } else { "never" })
+        // The agent alone ends duplicates. INITIAL_CONTACT goes by identity, and would end a namesake's SA.
+        .with("unique", if namesakes.is_empty() { "no" } else { "never" })
         .with("rekey_time", rekey)
         .with("reauth_time", reauthenticate)
-        .with("over_time", ike.lifetime.margin())
-        .with("rand_time", ike.lifetime.margin())
+        .with("over_time", lifetime.margin())
+        .with("rand_time", lifetime.margin() - u32::from(is_shifted))
         .with("dpd_delay", if has_dpd { dpd.interval } else { 0 })
         .with("dpd_timeout", if has_dpd && ike.version == IkeVersion::V1 { dpd.timeout } else { 0 })
-        .with_section("local", end(tunnel.local_id()))
-        .with_section("remote", end(tunnel.peer_id()))
+        .with_section("local", end(&identities[0]))
+        .with_section("remote", end(&identities[1]))
         .with_section("children", children);
     Request::default().with_section(name, settings)
 }
 
-fn add_children(mut all: Request, member: &Member, is_own: bool, options: &IpsecOptions) -> Request {
-    let (settings, ipsec) = (&member.tunnel.settings, &member.tunnel.settings.ipsec);
-    let traffic_initiates =
-        is_own && settings.initiator == Initiator::BiDirectional && settings.dpd.action != DpdAction::Clear;
+fn add_children(mut all: Request, member: &Member, is_own: bool) -> Request {
+    let tunnel = &member.running.tunnel;
+    let ipsec = &tunnel.settings.ipsec;
+    let traffic_initiates = is_own && tunnel.initiates() && tunnel.settings.dpd.action != DpdAction::Clear;
     let child = |definition: &Definition, trap: bool| {
         let kind = if ipsec.protocol == Protocol::Ah { "ah_proposals" } else { "esp_proposals" };
         Request::default()
             .with_list("local_ts", &definition.local)
             .with_list("remote_ts", &definition.remote)
-            .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), options))
-            .with("mode", member.tunnel.encapsulation())
+            .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), member.running.workarounds))
+            .with("mode", tunnel.encapsulation())
             .with("life_time", ipsec.lifetime.seconds())
             .with("rekey_time", ipsec.lifetime.seconds() - ipsec.lifetime.margin())
             .with("rand_time", ipsec.lifetime.margin())
@@ -106,6 +110,6 @@ fn add_children(mut all: Request, member: &Member, is_own: bool, options: &Ipsec
 }
 
 /// Tunnels of the Python agent may depend on strongSwan's defaults without anyone knowing.
-fn proposals(policy: String, options: &IpsecOptions) -> impl Iterator<Item = String> {
-    [Some(policy), (!options.strict_proposals).then(|| "default".into())].into_iter().flatten()
+fn proposals(policy: String, workarounds: Workarounds) -> impl Iterator<Item = String> {
+    [Some(policy), (!workarounds.strict_proposals).then(|| "default".into())].into_iter().flatten()
 }

@@ -2,7 +2,7 @@
 
 use crate::drivers::{
     algorithms::Suite,
-    charon::selector,
+    charon::{phase, selector},
     state::{Algorithms, Child, Definition, Ike, State},
 };
 use crate::vici::{Message, Section};
@@ -32,18 +32,19 @@ pub fn parse(listed: &[Message]) -> State {
 
 /// Returns `None` for a child that carries no traffic.
 fn child(ike: Section, sa: Section) -> Option<Child> {
-    let age = match &*sa.text("state") {
-        "INSTALLED" => Some(number(sa, "install-time")),
-        "REKEYING" | "UPDATING" => None,
-        _ => return None,
-    };
+    let is_v1 = ike.text("version") == "1";
+    let phase = phase(&sa.text("state"), is_v1)?;
     let side = |name| sa.list(name).flat_map(|text| selector(&text)).collect();
     Some(Child {
         id: number(sa, "uniqueid"),
         ike: number(ike, "uniqueid"),
         definition: Definition::new(sa.text("name"), side("local-ts"), side("remote-ts")),
         peer: ike.parsed("remote-host"),
-        age,
+        is_v1,
+        phase,
+        is_restricted: sa.list("local-ts").chain(sa.list("remote-ts")).any(|text| text.contains('[')),
+        age: sa.parsed("install-time"),
+        had_own_exchange: false,
         spi: sa.text("spi-in").min(sa.text("spi-out")).into(),
         ike_algorithms: algorithms(ike),
         algorithms: algorithms(sa),

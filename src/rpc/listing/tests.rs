@@ -187,7 +187,7 @@ fn labels_hold_the_remaining_text_but_no_key() {
         extra.keys().cloned().collect::<Vec<_>>().join(" "),
         "auth_mode external_ip ikepolicy.id ikepolicy.lifetime_units ikepolicy.name ikepolicy.project_id \
          ikepolicy_id ipsecpolicy.id ipsecpolicy.lifetime_units ipsecpolicy.project_id ipsecpolicy_id \
-         local_ep_group_id peer_ep_group_id route_mode"
+         local_ep_group_id local_id peer_ep_group_id peer_id route_mode"
     );
     let service = &listing.routers[&ROUTER.parse().unwrap()].services[&connection(&listing, 3).service];
     assert_eq!(service.labels.extra["subnet.cidr"], "10.1.0.0/24");

@@ -7,7 +7,7 @@ import urllib.parse
 
 import pytest
 
-from lab import PROJECT, Tunnel, enter, established, sh, soon
+from lab import PROJECT, Tunnel, endpoint_group, enter, established, sh, soon
 from lab.shipping import SOURCE, output
 
 ALERTS = SOURCE / "etc" / "prometheus" / "alerts.yaml"
@@ -67,6 +67,7 @@ def prometheus(reconfigure, tmp_path):
 
 def test_rules_dashboard_and_manual_name_the_agents_metrics(prometheus, tunnel, tenant):
     Tunnel(tenant, admin_state_up=False)
+    Tunnel(tenant, admin_state_up=False, peer_ep_group_id=endpoint_group("cidr", ["10.1.0.0/16"]))
     variables = {"$instance": ".*", "$project": ".*", "$__rate_interval": "1m"}
     for panel in json.loads(DASHBOARD.read_text())["panels"]:
         for target in panel["targets"]:
@@ -76,6 +77,7 @@ def test_rules_dashboard_and_manual_name_the_agents_metrics(prometheus, tunnel, 
     def families(text):
         return {re.sub("_(bucket|sum|count)$", "", name) for name in re.findall(r"neutron_vpn_\w+", text)}
 
+    soon(lambda: prometheus("neutron_vpn_connection_warning"), "the overlap has a series")
     served = {}
     for series in prometheus('{__name__=~"neutron_vpn_.+"}'):
         (family,) = families(series["metric"]["__name__"])

@@ -1,5 +1,10 @@
 //! The supervisor's decisions, with no daemon.
 
+mod choices;
+mod failures;
+mod pairs;
+mod traffic;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
@@ -7,16 +12,14 @@ use std::{
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{failures::Exchanges, load_plan, record::Record, sa_plan, select::select, takeover::inherit};
+use super::{load_plan, memory::Memory, record::Record, sa_plan, select::select, takeover::inherit};
 use crate::{
     drivers::{
         backend::{Abilities, Backend, Digests, Sa, Sa::Child as ChildSa, Sa::Ike as IkeSa},
-        charon::log::meaning,
-        events::LogLine,
         libreswan::Pluto,
         selection::{Selection, examples::*},
         starter::Starter,
-        state::{Child, Definition, Ike, State},
+        state::{Child, Definition, Ike, Phase, State},
         templates::Files,
         vici::Vici,
     },
@@ -26,6 +29,7 @@ use crate::{
 const VICI: Abilities = Vici::ABILITIES;
 const STARTER: Abilities = Starter::ABILITIES;
 const PLUTO: Abilities = Pluto::ABILITIES;
+const SECOND: Duration = Duration::from_secs(1);
 const FIRST: Order = Order::Initiate { again: false, split: false };
 const AGAIN: Order = Order::Initiate { again: true, split: false };
 
@@ -74,7 +78,8 @@ struct Pass {
 
 /// Takes the steps of a full pass, in which each connection is rendered as `text`.
 fn pass(all: &[Settings], text: &str, state: &State, record: &Record, abilities: Abilities) -> Pass {
-    let mut selection = select(&wanted(all), record, &BTreeSet::new(), abilities, |_| Ok(()));
+    let mut selection =
+        select(&wanted(all), &Router::default(), record, &BTreeSet::new(), abilities, |_| Ok(()));
     let connections = selection.running.keys().map(|&id| (id, text.into())).collect();
     let digests = Digests { whole: text.into(), connections, ..Digests::default() };
     let plan = load_plan::plan(&selection, &digests, state, record, &[], abilities);
@@ -92,11 +97,13 @@ fn established(all: &[Settings], abilities: Abilities) -> (Pass, State) {
 
 fn ends(selection: &Selection, state: &State, orders: &[(u8, Order)], abilities: Abilities) -> Vec<Sa> {
     let orders: Vec<_> = orders.iter().map(|&(n, order)| (connection_id(n), order)).collect();
-    sa_plan::endings(selection, state, &orders, abilities).sas.into_iter().collect()
+    let surplus = Memory::default().surplus(selection, state, Instant::now());
+    sa_plan::endings(selection, state, &orders, &surplus, abilities).sas.into_iter().collect()
 }
 
 fn starts(selection: &Selection, state: &State, order: Order) -> Vec<String> {
-    let starts = sa_plan::starts(selection, state, &[(connection_id(1), order)]);
+    let starts =
+        Memory::default().pairs.starts(selection, state, &[(connection_id(1), order)], VICI, Instant::now());
     starts.iter().map(|start| start.definition.name[36..].into()).collect()
 }
 
@@ -196,99 +203,6 @@ fn attempts_do_not_pile_up() {
         state.ikes[0].is_responder = true;
         assert_eq!(steps(&state, AGAIN), (vec![], 0));
     }
-}
-
-#[test]
-fn of_two_settled_twins_one_goes() {
-    let table = [(3, "b", None), (50, "0", Some(1)), (101, "b", Some(1)), (99, "0", Some(2))];
-    for (age, spi, loser) in table {
-        let (Pass { selection, .. }, mut state) = established(&[settings(1)], VICI);
-        state.children[0].spi = "a".into();
-        state.ikes.push(Ike { id: 2, ..state.ikes[0].clone() });
-        state.children.push(Child {
-            id: 20,
-            ike: 2,
-            age: Some(age),
-            spi: spi.into(),
-            ..state.children[0].clone()
-        });
-        assert_eq!(ends(&selection, &state, &[], VICI), Vec::from_iter(loser.map(IkeSa)), "{age} {spi}");
-    }
-}
-
-#[test]
-fn subnets_are_offered_together_and_then_pair_by_pair() {
-    let definition = |suffix: &str, remote: &str| {
-        Definition::new(format!("{}{suffix}", connection_id(1)), nets("10.1.0.0/24"), nets(remote))
-    };
-    let (both, one, other) = ("10.8.0.0/24 10.9.0.0/24", "10.8.0.0/24", "10.9.0.0/24");
-    let all = [definition("", both), definition("_0", one), definition("_1", other)];
-    let table: [(&[Definition], &str, bool, &[&str]); 7] = [
-        (&all, "", false, &[""]),
-        (&all, "", true, &["_0", "_1"]),
-        (&all, "10.8.0.0/25", false, &["_1"]),
-        (&all, both, false, &[]),
-        (&all[1..], "", false, &["_0", "_1"]),
-        (&all[..1], "", true, &[""]),
-        (&all[..1], one, false, &[]),
-    ];
-    for (row, (definitions, carried, split, expected)) in table.into_iter().enumerate() {
-        let child = Child { definition: definition("", carried), ..Child::default() };
-        let children = Vec::from_iter((!carried.is_empty()).then_some(child));
-        let state = State { definitions: definitions.into(), children, ..State::default() };
-        let order = Order::Initiate { again: false, split };
-        assert_eq!(starts(&selection(&[settings(1)]), &state, order), expected, "row {row}");
-    }
-}
-
-#[test]
-fn a_failure_reaches_the_connections_that_it_concerns_in_the_daemons_words() {
-    let (selection, start) = (selection(&[settings(1), sibling(), settings(3)]), Instant::now());
-    let asking = format!("establishing CHILD_SA {}", connection_id(2));
-    type Failures = &'static [(u8, Reason)];
-    let table: [(&str, u64, Failures); 6] = [
-        (
-            "received AUTHENTICATION_FAILED",
-            0,
-            &[(1, Reason::AuthenticationFailed), (2, Reason::AuthenticationFailed)],
-        ),
-        (&asking, 0, &[]),
-        ("received TS_UNACCEPTABLE", 0, &[(2, Reason::SelectorsRefused)]),
-        ("retransmit 1 of request with message ID 2", 0, &[]),
-        ("retransmit 2 of request with message ID 2", 1, &[]),
-        ("retransmit 9 of request with message ID 2", 999, &[(1, Reason::DeadPeer), (2, Reason::DeadPeer)]),
-    ];
-    for name in [selection.running[&connection_id(1)].ike_name.clone(), connection_id(1).to_string()] {
-        let mut exchanges = Exchanges::default();
-        for (text, seconds, failures) in table {
-            let (name, meaning) = (name.clone(), meaning(text));
-            let line = LogLine { ike: Some(7), name, connection: None, text: text.into(), meaning };
-            let mut reading = exchanges.read(&line, &selection, Some(start + Duration::from_secs(seconds)));
-            reading.notices.retain(|notice| !matches!(notice, Notice::Logged(..)));
-            let failed =
-                |&(n, reason)| Notice::Failed(connection_id(n), Failure { reason, words: text.into() });
-            assert_eq!(reading.notices, Vec::from_iter(failures.iter().map(failed)), "{text}");
-            assert_eq!(reading.has_timed_out, seconds == 999);
-        }
-    }
-}
-
-#[test]
-fn a_flood_of_failures_does_not_hide_a_dead_peer() {
-    let (selection, start, mut exchanges) = (selection(&[settings(1)]), Instant::now(), Exchanges::default());
-    let mut read = |ike, text: &str, seconds| {
-        let line = LogLine {
-            ike: Some(ike),
-            name: connection_id(1).to_string(),
-            connection: None,
-            text: text.into(),
-            meaning: meaning(text),
-        };
-        exchanges.read(&line, &selection, Some(start + Duration::from_secs(seconds))).has_timed_out
-    };
-    read(1, "retransmit 1 of request with message ID 2", 0);
-    assert!(!(2..1000).any(|ike| read(ike, "tried 1 shared key", 1)));
-    assert!(read(1, "retransmit 9 of request with message ID 2", 999));
 }
 
 fn any_router() -> impl Strategy<Value = Vec<Settings>> {

@@ -1,0 +1,117 @@
+//! The part of a pass that acts on the SAs: ending some, renewing and starting others, and summing them up.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::{Daemon, Supervisor, loggers::log, memory::Memory, sa_plan, warnings};
+use crate::{
+    drivers::{
+        backend::{Backend, Endings, Sa, Start},
+        context::{Home, Observations},
+        selection::Selection,
+        state::{Child, Definition, State},
+    },
+    model::{ConnectionId, Depth, Failure, Job, Notice, Observed, Reason, RouterId},
+};
+
+impl<B: Backend> Supervisor<B> {
+    fn memory(&self, router: RouterId) -> Arc<Mutex<Memory>> {
+        self.with_daemon(router, |daemon| daemon.watcher.memory.clone()).unwrap_or_default()
+    }
+
+    /// Returns the state that is left.
+    pub(super) async fn end_sas(
+        &self,
+        home: &Home,
+        job: &Job,
+        selection: &Selection,
+        unlisted: &[Definition],
+        mut state: State,
+    ) -> Result<State> {
+        let memory = self.memory(job.id);
+        memory.lock().note(selection, &mut state, Instant::now());
+        let surplus = memory.lock().surplus(selection, &state, Instant::now());
+        let endings = sa_plan::endings(selection, &state, &job.orders, &surplus, B::ABILITIES);
+        if endings == Endings::default() {
+            return Ok(state);
+        }
+        self.backend.end(home, &state, &endings).await?;
+        let mut state = self.list(home, unlisted).await?;
+        memory.lock().note(selection, &mut state, Instant::now());
+        sa_plan::leave_out(&mut state, &endings);
+        Ok(state)
+    }
+
+    /// Starts what is ordered or due, and says how the connections stand.
+    pub(super) async fn negotiate(
+        &self,
+        home: &Home,
+        job: &Job,
+        selection: &Selection,
+        state: &State,
+    ) -> Result<Observations> {
+        let (memory, now) = (self.memory(job.id), Instant::now());
+        let mut starts = memory.lock().pairs.starts(selection, state, &job.orders, B::ABILITIES, now);
+        let mut renewals: Vec<_> =
+            memory.lock().stalls.renewals(state, now).into_iter().map(Sa::Ike).collect();
+        let start_like = |child: &Child| {
+            let definition = state.definitions.iter().find(|each| each.name == child.definition.name)?;
+            Some(Start { running: selection.running.get(&definition.owner?), definition })
+        };
+        starts.extend(memory.lock().successors.begin(state).into_iter().filter_map(start_like));
+        for child in memory.lock().counters.renewals(state, now) {
+            let Some(connection) = child.definition.owner else { continue };
+            log!(info, B, "driver", %connection, "nothing returns through an SA, so it is renewed");
+            // With IKEv1 a new child replaces its like. A rekey that got no answer would keep the child from moving
+            // to a new IKE SA.
+            match start_like(child).filter(|_| child.is_v1 && B::ABILITIES.queues_exchanges) {
+                Some(start) => starts.push(start),
+                None => renewals.push(Sa::Child(child.id)),
+            }
+        }
+        if !renewals.is_empty() {
+            self.backend.renew(home, state, &renewals).await?;
+        }
+        if !starts.is_empty() {
+            for (id, why) in self.backend.initiate(home, state, &starts).await? {
+                (self.common.notify)(
+                    job.id,
+                    Notice::Failed(id, Failure { reason: Reason::LocalFailure, words: why.0 }),
+                );
+            }
+        }
+        self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, state, now));
+        Ok(observe::<B>(selection, state))
+    }
+
+    /// Tells the core of changed warnings, and has it come back when more is due.
+    fn follow_up(&self, daemon: &mut Daemon, job: &Job, selection: &Selection, state: &State, now: Instant) {
+        let memory = daemon.watcher.memory.clone();
+        let warnings = warnings::all(selection, state, &memory.lock(), B::follows_policy);
+        // The core may have forgotten the router since the last full pass.
+        if warnings != daemon.warnings || (job.depth == Depth::Full && !warnings.is_empty()) {
+            daemon.warnings = warnings.clone();
+            (self.common.notify)(job.id, Notice::Warnings(warnings));
+        }
+        let (notify, router) = (self.common.notify.clone(), job.id);
+        daemon.watcher.set_timer(memory.lock().next_look(now), move || notify(router, Notice::PassNeeded));
+    }
+}
+
+fn observe<B: Backend>(selection: &Selection, state: &State) -> Observations {
+    let observe = |id: ConnectionId| {
+        if let Some(why) = selection.refused.get(&id) {
+            return Observed::Refused(why.clone());
+        }
+        let settings = selection.running.get(&id).map(|running| &*running.tunnel.settings);
+        let follows_policy = |child: &_| settings.is_none_or(|settings| B::follows_policy(child, settings));
+        let Some(mut established) = state.established(id, follows_policy) else { return Observed::Down };
+        if let Some(settings) = settings {
+            established.missing_pairs = state.uncovered(id, &settings.subnets);
+        }
+        Observed::Up(established)
+    };
+    selection.running.keys().chain(&selection.kept).map(|&id| (id, observe(id))).collect()
+}
