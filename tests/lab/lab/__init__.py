@@ -8,15 +8,14 @@ from .hosts import LAB, SITE_ADDRESS, TOOLS, Outage, enter, name_host, processes
 from .neutron import PROJECT, Resource, api, endpoint_group, policy, public_network, sql
 from .site import Site
 from .tenant import Tenant
-from .traffic import Pinger, blocked, counted, lossless, transfer
-from .tunnel import Tunnel, established, spis
+from .traffic import Pinger, blocked, counted, lossless, transfer, withheld
+from .tunnel import Tunnel, established, keeps_its_sas, spis
 from .waiting import PATIENCE, soon, throughout, until
 
 __all__ = [
-    "LAB", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS", "Agent", "Outage", "Pinger", "Resource", "Site",
-    "Tenant", "Tunnel",
-    "api", "blocked", "counted", "endpoint_group", "enter", "established", "kill", "lossless", "name_host",
-    "policy", "processes",
-    "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql", "start_worker",
-    "throughout", "transfer", "until",
+    "LAB", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS",
+    "Agent", "Outage", "Pinger", "Resource", "Site", "Tenant", "Tunnel",
+    "api", "blocked", "counted", "endpoint_group", "enter", "established", "keeps_its_sas", "kill", "lossless",
+    "name_host", "policy", "processes", "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql",
+    "start_worker", "throughout", "transfer", "until", "withheld",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ import vici
 
 from .hosts import CLOUD, LAB, enter, processes, serial, sh
 from .neutron import api
-from .waiting import soon, until
+from .waiting import PATIENCE, soon, until
 
 IPSEC_DAEMONS = {"charon", "starter", "pluto"}
 CAPABILITIES = ("net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override")
@@ -88,6 +88,10 @@ class Agent:
 
     def reason(self, tunnel):
         return self.shown(tunnel).get("reason")
+
+    def warnings(self, tunnel):
+        """The detail of each of the tunnel's warnings, by its kind."""
+        return {each["kind"]: each["detail"] for each in self.shown(tunnel).get("warnings", [])}
 
     def running(self):
         return bool(self.process) and self.process.poll() is None
@@ -179,6 +183,7 @@ class Agent:
     def charon(self, tenant):
         """A VICI session with the tenant's daemon."""
         with socket.socket(socket.AF_UNIX) as channel:
+            channel.settimeout(PATIENCE)
             channel.connect(str(self.state / "ipsec" / tenant.router.id / "var/run/charon.vici"))
             yield vici.Session(channel)
 

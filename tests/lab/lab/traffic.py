@@ -36,8 +36,11 @@ class Pinger:
     def lost(self):
         """How many pings had no answer. It waits for fresh answers, so that one on its way is not counted."""
         self.wait_for_answers()
+        return len(self.unanswered())
+
+    def unanswered(self):
         answered = self.answered()
-        return max(answered) - len(answered)
+        return sorted(set(range(1, max(answered))) - answered)
 
 
 @contextlib.contextmanager
@@ -45,14 +48,15 @@ def lossless(tunnel, vm):
     with Pinger(tunnel, vm) as pinger:
         pinger.wait_for_answers()
         yield
-        assert pinger.lost() == 0, "pings were lost"
+        assert pinger.lost() == 0, f"pings were lost: {pinger.unanswered()}"
 
 
 @contextlib.contextmanager
-def _site_rule(rule):
+def _site_rule(rule, hook="prerouting"):
     table = f"inet lab{next(serial)}"
-    chain = "{ type filter hook prerouting priority -450; }"
-    sh("site", f"nft 'add table {table}; add chain {table} in {chain}; add rule {table} in iifname ext {rule}'")
+    chain = f"{{ type filter hook {hook} priority -450; }}"
+    link = "iifname ext" if hook == "prerouting" else "oifname ext"
+    sh("site", f"nft 'add table {table}; add chain {table} in {chain}; add rule {table} in {link} {rule}'")
     try:
         yield table
     finally:
@@ -62,6 +66,11 @@ def _site_rule(rule):
 def blocked(match):
     """Has the site drop the packets from the external network that meet an nftables match."""
     return _site_rule(f"{match} drop")
+
+
+def withheld(match):
+    """Has the site drop its own packets to the external network that meet an nftables match."""
+    return _site_rule(f"{match} drop", "postrouting")
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import os
 
 from .hosts import serial, sh
 from .neutron import Resource, endpoint_group, policy, sql
-from .waiting import soon, until
+from .waiting import soon, throughout, until
 
 
 class Tunnel:
@@ -111,6 +111,14 @@ class Tunnel:
                 self.far_end["children"][f"{self.name}-{i}{j}"] = {**child, "local_ts": [near], "remote_ts": [far]}
         self.configure_site()
 
+    def sibling(self, **settings):
+        """Another connection to the same peer, not yet created. The site has it as further children."""
+        other = Tunnel(self.tenant, peer=self.peer_address, psk=self.fields["psk"], create=False, **settings)
+        self.site.forget(other.name)
+        self.far_end["children"].update(other.far_end["children"])
+        self.configure_site()
+        return other
+
     def create(self):
         self.connection = Resource("vpn/ipsec-site-connections", "ipsec_site_connection", **self.fields)
         return self
@@ -165,3 +173,11 @@ def established(tunnel, vm=None, extra=0):
 
 def spis(tunnel):
     return {child["spi-in"] for child in tunnel.children()}
+
+
+def keeps_its_sas(tunnel, seconds, what):
+    """The site does not list an SA while it is busy with it, so only a new one counts as a change."""
+    soon(tunnel.children, "the site has an SA")
+    before = spis(tunnel) | spis(tunnel)
+    throughout(lambda: spis(tunnel) <= before, seconds, what)
+    soon(lambda: spis(tunnel) == before, what)

@@ -1,10 +1,12 @@
 """The subcommands that work on one connection: `logs`, `reset` and `peer-config`."""
 
+import signal
+import time
 import uuid
 
 import pytest
 
-from lab import LAB, Tunnel, established, lossless, sh, soon, spis
+from lab import LAB, Tunnel, established, kill, lossless, sh, soon, spis
 
 
 def test_an_unknown_id_is_an_error_that_names_it(agent):
@@ -82,3 +84,18 @@ def test_reset_leaves_a_connection_for_any_peer_to_that_peer(agent, tenant, vm):
     established(tunnel, vm)
     assert "the peer must begin" in agent.ask("reset", tunnel.connection.id).stdout
     soon(lambda: not tunnel.children() and agent.reason(tunnel) == "waiting-for-peer", "the SA has ended")
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
+def test_a_reset_survives_a_daemon_that_dies_or_stalls(agent, tunnel, tenant, vm, fault):
+    """apache/cloudstack PRs 4429 and 4635: a reset while the router restarted left the connection pending for good."""
+    before, daemons = spis(tunnel), agent.daemon_pids(tenant.namespace)
+    kill(daemons, fault)
+    try:
+        assert agent.ask("reset", tunnel.connection.id).returncode == 0
+        if fault == signal.SIGSTOP:
+            time.sleep(12)
+    finally:
+        kill(daemons, signal.SIGCONT)
+    soon(lambda: spis(tunnel) - before, "the accepted reset makes a new SA")
+    established(tunnel, vm)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab import Tunnel, established, kill, sh, soon, spis, throughout
+from lab import Tunnel, established, kill, sh, soon, spis, sql, throughout
 
 
 def test_an_email_identity(tenant, vm):
@@ -51,3 +51,51 @@ def test_the_key_in_use_still_wins_after_the_daemon_is_replaced(driver, agent, t
     kill(agent.daemon_pids(tenant.namespace))
     soon(lambda: spis(working) - before and working.carries(vm), "the working connection comes back")
     assert (working.status(), newcomer.status()) == ("ACTIVE", "ERROR")
+
+
+def stored_as(agent, tenant, peer_id, site_id, **settings):
+    """Servers before Neutron 29 take any of these texts through the API."""
+    agent.stop()
+    tunnel = Tunnel(tenant, site_id=site_id, peer_id="placeholder", **settings)
+    sql("update ipsec_site_connections set peer_id = %s where id = %s", peer_id, tunnel.connection.id)
+    agent.start().wait_ready()
+    return tunnel
+
+
+@pytest.mark.parametrize(
+    "peer_id, site_id, version",
+    [
+        pytest.param("#6272616e6368", "@#6272616e6368", "v2", id="key-id"),
+        pytest.param("ops@example.org", "@ops@example.org", "v2", id="e-mail-as-name"),
+        pytest.param("ops@example.org", "@ops@example.org", "v1", id="e-mail-as-name-ikev1"),
+        pytest.param("R&D", "@R&amp;D", "v2", id="escaped"),
+    ],
+)
+def test_an_identity_keeps_the_type_that_it_had_under_the_python_agent(agent, tenant, vm, peer_id, site_id, version):
+    """opnsense/core PR 5186 (an upgrade changed an identity's type, and a Sophos refused it); Openswan issue 58.
+
+    The site's identity is the very text that the Python agent gives the daemon.
+    """
+    tunnel = established(stored_as(agent, tenant, peer_id, site_id, ike={"ike_version": version}), vm)
+    before, log = spis(tunnel), agent.follow_log()
+    agent.stop()
+    kill(agent.daemon_pids(tenant.namespace))
+    agent.start()
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new daemon connects")
+    assert "authentication-failed" not in log()
+
+
+def test_our_address_goes_as_a_name_to_a_peer_that_the_python_agent_taught_so(tenant, vm):
+    tunnel = Tunnel(tenant, peer_id="branch.example.org", local_id=tenant.address, create=False)
+    tunnel.far_end["remote"]["id"] = f"@{tenant.address}"
+    tunnel.configure_site()
+    established(tunnel.create(), vm)
+
+
+@pytest.mark.driver("vici")
+@pytest.mark.parametrize("site_id", ["ops@example.org", "@ops@example.org"])
+def test_a_responder_takes_either_type_at_the_first_attempt(agent, tenant, vm, site_id):
+    tunnel = Tunnel(tenant, peer_id="ops@example.org", site_id=site_id, initiator="response-only")
+    soon(lambda: agent.reason(tunnel) == "waiting-for-peer", "the connection is loaded")
+    tunnel.initiate_from_site()
+    established(tunnel, vm)

@@ -1,8 +1,10 @@
 """Peers are reached by either family or by name, and a silent one is given up."""
 
+import signal
+
 import pytest
 
-from lab import Tunnel, blocked, established, name_host, soon, throughout
+from lab import Tunnel, blocked, established, name_host, sh, soon, throughout
 
 
 @pytest.mark.takes(25)
@@ -61,3 +63,34 @@ def test_silent_peers_delay_no_other_connection(agent, tenant, vm):
         established(Tunnel(tenant), vm)
         for tunnel in silent:
             soon(lambda: (agent.reason(tunnel), tunnel.status()) == ("no-response", "DOWN"), "no-response", extra=15)
+
+
+@pytest.mark.driver("vici", "starter")
+@pytest.mark.parametrize("initiator", ["response-only", "bi-directional"])
+def test_a_peer_with_no_fixed_address(agent, site, tenant, vm, initiator):
+    """apache/cloudstack issue 13512 and pfsense PR 4350: the peer's address is 0.0.0.0, and its identity a name."""
+    tunnel = Tunnel(tenant, peer_address="0.0.0.0", peer_id="branch.example.org", initiator=initiator)
+    soon(lambda: tunnel.status() == "DOWN", "the connection waits")
+    throughout(lambda: agent.reason(tunnel) == "waiting-for-peer", 4, "it says so")
+    tunnel.initiate_from_site()
+    established(tunnel, vm)
+
+    sh("site", "ip addr replace 198.18.0.77/16 dev ext")
+    site.stop(signal.SIGKILL)
+    tunnel.far_end["local_addrs"] = ["198.18.0.77"]
+    site.start()
+    tunnel.initiate_from_site()
+    soon(lambda: tunnel.children() and tunnel.carries(vm), "the peer is back from another address")
+
+
+@pytest.mark.driver("vici", "starter")
+def test_a_workaround_applies_to_its_own_peer_or_connection_alone(reconfigure, agent, tenant, vm):
+    outside_policy = {"proposal": "aes256-sha512-modp2048", "esp_proposal": "aes256-sha512"}
+    lenient, by_peer, by_id = (Tunnel(tenant, admin_state_up=False, **outside_policy) for _ in range(3))
+    lines = (f"workarounds = {target} strict_proposals=true" for target in (by_peer.peer_address, by_id.connection.id))
+    reconfigure("[vpnagent]\n" + "\n".join(lines))
+    for tunnel in (lenient, by_peer, by_id):
+        tunnel.edit(admin_state_up=True)
+    established(lenient, vm)
+    for tunnel in (by_peer, by_id):
+        soon(lambda: agent.reason(tunnel) == "no-ike-proposal", "the policy alone is offered")
