@@ -2,17 +2,23 @@
 
     make chaos ARGS="--seed 1 --steps 200"
 
-A bystander tunnel on a router of its own carries pings throughout. The seed fixes the steps, not their timing.
+A bystander tunnel on a router of its own carries pings throughout. After the peer has misbehaved, each
+connection that is ACTIVE must soon carry every pair of subnets that it does not name as missing.
+The seed fixes the steps, not their timing.
 """
 
 import argparse
 import collections
+import contextlib
+import functools
 import json
 import random
 import signal
 import time
 
-from lab import Agent, Outage, Pinger, Site, Tenant, Tunnel, established, kill, sh, soon, spis
+import vici
+
+from lab import Agent, Outage, Pinger, Site, Tenant, Tunnel, blocked, established, kill, sh, soon, spis, withheld
 
 ROUTERS, MOST_CONNECTIONS = 3, 4
 # How often each kind of step is taken.
@@ -22,6 +28,17 @@ WEIGHTS = {
     "kill_daemon": 6, "hang_daemon": 2, "damage_namespace": 6, "unplug_port": 3,
     "rabbit_outage": 1, "rpc_outage": 1, "southbound_outage": 1, "ovs_outage": 1,
 }  # fmt: skip
+PEER_FAULTS = {
+    "lose_messages": 3,
+    "fall_silent": 2,
+    "delete_child": 3,
+    "forget_child": 2,
+    "reboot": 2,
+    "rekey_at_once": 4,
+}
+WEIGHTS |= PEER_FAULTS
+# Seconds from the peer's last fault to traffic.
+RECOVERY = 45
 # OVN itself can drop packets when it reconnects, whatever the agent does.
 OVN_FAULTS = {"southbound_outage", "ovs_outage"}
 
@@ -43,7 +60,8 @@ class Chaos:
     def add(self, tenant):
         if len(tenant.tunnels) == MOST_CONNECTIONS:
             self.delete(tenant)
-        return Tunnel(tenant, ike={"ike_version": self.random.choice(["v1", "v2", "v2"])})
+        version, remotes = self.random.choice(["v1", "v2", "v2"]), self.random.choice([1, 1, 2, 3])
+        return Tunnel(tenant, ike={"ike_version": version}, remotes=remotes)
 
     def delete(self, tenant):
         self.pick(tenant).delete()
@@ -76,6 +94,63 @@ class Chaos:
 
     def peer_hangs_up(self, tenant):
         self.site.hang_up(self.pick(tenant).name)
+
+    def on_site(self, command, tunnel, kind):
+        """Rekeys or terminates the tunnel's IKE SA or one of its children, if it has any."""
+        children = tunnel.children()
+        index = self.random.randrange(3)
+        if children:
+            child = children[index % len(children)]
+            request = {f"{kind}-id": (child["ike"] if kind == "ike" else child)["uniqueid"], "timeout": "-1"}
+            with contextlib.suppress(vici.exception.CommandException):
+                self.site.ask(lambda s: list(getattr(s, command)(request)))
+
+    def lose_messages(self, tenant):
+        tunnel, loss = self.pick(tenant), "numgen random mod 100 < 35"
+        with blocked(f"ip saddr {tenant.address} {loss}"), withheld(f"ip daddr {tenant.address} {loss}"):
+            self.on_site("terminate", tunnel, self.random.choice(["ike", "child"]))
+            time.sleep(self.random.uniform(1, 6))
+
+    def fall_silent(self, tenant):
+        with withheld(f"ip daddr {tenant.address}"):
+            self.on_site("rekey", self.pick(tenant), "child")
+            time.sleep(self.random.uniform(1, 10))
+
+    def delete_child(self, tenant):
+        self.on_site("terminate", self.pick(tenant), "child")
+
+    def forget_child(self, tenant):
+        """IKEv1 sends its delete only once."""
+        with withheld(f"ip daddr {tenant.address}"):
+            self.delete_child(tenant)
+            time.sleep(0.5)
+
+    def reboot(self, tenant):
+        """The peer loses its SAs, and says nothing."""
+        with withheld(f"ip daddr {tenant.address}"):
+            self.site.hang_up(self.pick(tenant).name)
+            time.sleep(0.5)
+
+    def rekey_at_once(self, tenant):
+        tunnel, kind, gap = self.pick(tenant), self.random.choice(["ike", "child"]), self.random.choice([0, 0, 3])
+        # The daemon may be dead or hung just now.
+        with contextlib.suppress(OSError, vici.exception.CommandException), self.agent.charon(tenant) as charon:
+            for sa in [each for listed in charon.list_sas() for each in listed.values()]:
+                if sa["remote-host"].decode() == tunnel.peer_address:
+                    for each in [sa] if kind == "ike" else sa["child-sas"].values():
+                        charon.rekey({f"{kind}-id": each["uniqueid"]})
+        time.sleep(gap)
+        self.on_site("rekey", tunnel, kind)
+
+    def black_holes(self, tenant):
+        """Describes each pair that an ACTIVE connection neither carries nor names as missing."""
+        for tunnel in tenant.tunnels:
+            shown = self.agent.shown(tunnel)
+            if shown.get("status") == "ACTIVE" and shown["tunnel"]:
+                missing = [peer for _, peer in shown["tunnel"]["missing_pairs"]]
+                for number, cidr in enumerate(tunnel.remote_cidrs):
+                    if cidr not in missing and not tunnel.carries(self.vms[tenant], number):
+                        yield f"{tunnel.connection.id} is ACTIVE and does not reach {cidr}"
 
     def kill_agent(self, tenant):
         """Just after a change, so that it is often in the middle of a pass."""
@@ -134,8 +209,10 @@ class Chaos:
             for tunnel in tenant.tunnels:
                 enabled = tenant.service["admin_state_up"] and tunnel.connection["admin_state_up"]
                 up = enabled and tunnel.site_psk == tunnel.connection["psk"]
-                found = tunnel.status(), len(tunnel.children()), tunnel.carries(self.vms[tenant])
-                if found != (("ACTIVE", 1, True) if up else ("DOWN", 0, False)):
+                pings = {tunnel.carries(self.vms[tenant], number) for number in range(len(tunnel.remote_hosts))}
+                found = tunnel.status(), len(tunnel.children()), pings
+                sas = len(tunnel.remote_cidrs) if tunnel.far_end["version"] == "1" else 1
+                if found != (("ACTIVE", sas, {True}) if up else ("DOWN", 0, {False})):
                     yield f"{tunnel.connection.id} should be {'up' if up else 'down'}: (status, SAs, ping) = {found}"
 
     def leftovers(self, bystander):
@@ -167,12 +244,18 @@ def main():
     vm = bystander.add_vm()
     tunnel = established(Tunnel(bystander), vm)
     sa, lost = spis(tunnel), collections.Counter()
+    black_holes, recoveries = [], []
     steps = chaos.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=arguments.steps)
     with Pinger(tunnel, vm) as pinger:
         for number, step in enumerate(steps, 1):
             tenant = chaos.random.choice(chaos.tenants)
             print(f"{time.strftime('%T')} {number:4} {step:18} {tenant.router.id}")
             getattr(chaos, step)(tenant)
+            if step in PEER_FAULTS:
+                began = time.monotonic()
+                found = settle(functools.partial(chaos.black_holes, tenant), RECOVERY)
+                black_holes += [f"step {number}: {each}" for each in found]
+                recoveries.append(time.monotonic() - began)
             lost[step] += pinger.lost() - lost.total()
             assert chaos.agent.running(), "the agent ended by itself"
 
@@ -186,13 +269,15 @@ def main():
         answered = len(pinger.answered())
 
     kept_sa = spis(tunnel) == sa
-    passed = kept_sa and not wrong_statuses and not leftovers and set(+lost) <= OVN_FAULTS
+    passed = kept_sa and not black_holes and not wrong_statuses and not leftovers and set(+lost) <= OVN_FAULTS
     summary = {
         "seed": arguments.seed,
         "steps": dict(collections.Counter(steps).most_common()),
         "minutes": round((time.monotonic() - started) / 60, 1),
         "connections at the end": connections,
         "seconds to settle": round(settled, 1),
+        "longest recovery from a fault of the peer": round(max(recoveries, default=0), 1),
+        "black holes": black_holes,
         "untrue statuses": wrong_statuses,
         "left over": leftovers,
         "bystander": {"pings answered": answered, "pings lost, by step": dict(+lost), "kept its SA": kept_sa},
