@@ -78,10 +78,10 @@ def site_sas(tunnel):
     return {(child["ike"]["initiator-spi"], child["spi-in"], child["spi-out"]) for child in tunnel.children()}
 
 
-def wait_until_settled(agent, tunnels, failing):
+def wait_until_settled(agent, sa_counts, failing):
     agent.wait_ready()
-    for tunnel in tunnels:
-        soon(lambda: (agent.shown(tunnel).get("tunnel") or {}).get("missing_pairs") == [], "each pair has an SA")
+    for tunnel, count in sa_counts.items():
+        soon(lambda: (agent.shown(tunnel).get("tunnel") or {}).get("sa_count") == count, "it has all of its SAs")
     soon(lambda: agent.reason(failing) == "disabled", "the disabled connection is shown")
     soon(lambda: 'kind="full"' in scrape(agent), "a full pass has ended")
 
@@ -93,7 +93,10 @@ def test_an_upgrade_keeps_everything(driver, start_release, reconfigure, agent, 
     ikev2 = established(Tunnel(tenant), vm)
     ikev1 = established(Tunnel(tenant, ike={"ike_version": "v1"}, remotes=2), vm)
     disabled = Tunnel(tenant, admin_state_up=False)
-    wait_until_settled(agent, [ikev2, ikev1], disabled)
+    # The Python agent's template has one conn for all subnets, of which IKEv1 negotiates only the first pair.
+    lacks_pair = driver == "starter"
+    sa_counts = {ikev2: 1, ikev1: 1 if lacks_pair else 2}
+    wait_until_settled(agent, sa_counts, disabled)
     soon(lambda: disabled.connection.id.encode() in b"".join(restore_files(agent).values()), "the router is saved")
 
     def running():
@@ -106,9 +109,13 @@ def test_an_upgrade_keeps_everything(driver, start_release, reconfigure, agent, 
     with lossless(ikev2, vm):
         with lossless(ikev1, vm):
             reconfigure(agent.config)
-            wait_until_settled(agent, [ikev2, ikev1], disabled)
+            wait_until_settled(agent, sa_counts, disabled)
             throughout(lambda: running() == before, 3, "the daemons and the SAs stay")
             now = public_outputs(agent)
+            if lacks_pair:
+                # 0.1.0 did not name that pair.
+                assert agent.shown(ikev1)["tunnel"]["missing_pairs"] == [["10.1.0.0/24", ikev1.remote_cidrs[1]]]
+                shown = {path: value for path, value in shown.items() if "/missing_pairs" not in path}
             assert {path: now.get(path, "is missing") for path in shown} == shown
 
         old_key, old_spis = ikev1.site_psk, spis(ikev1)
