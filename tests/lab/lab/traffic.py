@@ -1,5 +1,6 @@
 """Makes, counts and blocks packets."""
 
+import collections
 import contextlib
 import json
 import re
@@ -43,12 +44,23 @@ class Pinger:
         return sorted(set(range(1, max(answered))) - answered)
 
 
+def drops(tunnel):
+    """Counts the packets that the kernel has dropped, by host and by cause."""
+    counts = collections.Counter()
+    for host, inside in [("gw1", f"ip netns exec {tunnel.tenant.namespace}"), ("site", "")]:
+        text = sh(host, f"{inside} nstat -asz; {inside} cat /proc/net/xfrm_stat", check=False).stdout
+        for name, count in re.findall(r"(?m)^(Xfrm\w+|Ip\w+(?:NoRoutes|Discards|Errors))\s+(\d+)", text):
+            counts[f"{host} {name}"] = int(count)
+    return counts
+
+
 @contextlib.contextmanager
 def lossless(tunnel, vm):
     with Pinger(tunnel, vm) as pinger:
         pinger.wait_for_answers()
+        before = drops(tunnel)
         yield
-        assert pinger.lost() == 0, f"pings were lost: {pinger.unanswered()}"
+        assert pinger.lost() == 0, f"pings were lost: {pinger.unanswered()}; drops: {drops(tunnel) - before}"
 
 
 @contextlib.contextmanager
