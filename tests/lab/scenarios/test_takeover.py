@@ -8,23 +8,15 @@ import pytest
 from lab import Agent, Tunnel, established, lossless, sh, soon, spis, sql, throughout, until
 from lab.agent import CAPABILITIES, unprivileged
 
-# The Python agent otherwise looks at its tunnels once a minute.
-PROMPT_STATUS = "[ipsec]\nipsec_status_check_interval = 5\n"
-
-
-def start_python(*tunnels):
-    """Starts the Python agent with the connections DOWN, so that only a report of its own makes them ACTIVE.
-
-    If its periodic report overlaps its first sync, it leaves a new connection PENDING_CREATE for good.
-    """
-    for tunnel in tunnels:
-        sql("update ipsec_site_connections set status = 'DOWN' where id = %s", tunnel.connection.id)
-    return Agent(command=Agent.PYTHON, config=PROMPT_STATUS).start()
-
 
 def wait_for_python(tunnel, vm):
+    """Waits for the SA that the Python agent asks for, before any ping can spring a trap and bring a second one.
+
+    Its report is no sign. It reads the daemon once for a report and again for its note of what it has reported, and
+    never reports a tunnel that came up between the two.
+    """
+    until(tunnel.children, 180, "the Python agent has negotiated", 0.5)
     until(lambda: tunnel.carries(vm), 180, "the Python agent's tunnel is up", 0.5)
-    until(lambda: tunnel.status() == "ACTIVE", 120, "the Python agent reports it", 0.5)
 
 
 @pytest.mark.driver("vici", "starter")
@@ -34,14 +26,15 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     vm = tenant.add_vm()
     agent.stop()
     tunnel = Tunnel(tenant)
-    python = start_python(tunnel)
+    python = Agent(command=Agent.PYTHON).start()
     try:
         wait_for_python(tunnel, vm)
-        before = spis(tunnel)
         python.stop()
+        before = spis(tunnel)
 
         agent.start()
         throughout(lambda: spis(tunnel) == before and tunnel.carries(vm), 20, "no SA is lost in the upgrade")
+        soon(lambda: tunnel.status() == "ACTIVE", "Neutron has the inherited tunnel's status")
         second = established(Tunnel(tenant), vm)
         second.delete(site_too=False)
         soon(lambda: not second.children(), "the adopted daemon takes changes")
@@ -50,7 +43,7 @@ def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
 
         assert agent.ask("release").returncode == 0
         assert not agent.daemon_pids(tenant.namespace)
-        python = start_python(tunnel)
+        python = Agent(command=Agent.PYTHON).start()
         wait_for_python(tunnel, vm)
     finally:
         python.stop()
@@ -97,12 +90,15 @@ def test_a_takeover_ends_an_sa_whose_key_has_changed_or_warns_that_it_may_have(d
     agent.stop()
     edited, unedited, copied = Tunnel(tenant), Tunnel(tenant, psk="the key that stays"), Tunnel(tenant)
     secrets = agent.state / "ipsec" / tenant.router.id / "etc/ipsec.secrets"
-    python = start_python(edited, unedited, copied)
+    python = Agent(command=Agent.PYTHON).start()
     try:
         for tunnel in (edited, unedited, copied):
             wait_for_python(tunnel, vm)
         revoked, kept = spis(edited), spis(unedited)
 
+        # Neutron refuses to edit a connection that the Python agent has left PENDING_CREATE.
+        for tunnel in (edited, copied):
+            sql("update ipsec_site_connections set status = 'ACTIVE' where id = %s", tunnel.connection.id)
         old_traps = traps(agent, tenant)
         edited.edit(psk="the new key")
         until(lambda: base64.b64encode(b"the new key") in secrets.read_bytes(), 120, "ipsec.secrets has the new key")
