@@ -9,11 +9,11 @@ use std::{
 use super::{
     admission::Demand,
     daemon::{Activity, DaemonChange, DaemonState, PassKind},
+    details::RouterDetails,
     links::Links,
     restarts::Restarts,
     tracker::{RouterHealth, Tracker},
     transit::TransitState,
-    warnings::RouterWarnings,
 };
 use crate::model::{
     ConnectionId, Depth, Job, Observed, Outcome, Router, RouterId, ServiceId, Status, Wanted,
@@ -32,7 +32,7 @@ pub struct Hosted {
     /// Each of the router's connections has one tracker.
     pub trackers: BTreeMap<ConnectionId, Tracker>,
     pub transit: TransitState,
-    pub warnings: RouterWarnings,
+    pub details: RouterDetails,
     pub daemon: DaemonState,
     pub activity: Activity,
     restarts: Restarts,
@@ -69,7 +69,7 @@ impl Hosted {
             router: Arc::default(),
             trackers: BTreeMap::new(),
             transit: TransitState::new(now),
-            warnings: RouterWarnings::default(),
+            details: RouterDetails::default(),
             daemon: DaemonState::Awaited,
             activity: Activity::Busy,
             restarts: Restarts::new(),
@@ -254,7 +254,7 @@ impl Hosted {
                 );
             }
         }
-        self.warnings.update(id, &self.router, &self.trackers, self.transit.details.as_deref());
+        self.details.update(id, &self.router, &self.trackers, self.transit.details.as_deref());
     }
 
     pub fn trackers_of(&self, service: ServiceId) -> impl Iterator<Item = (ConnectionId, &Tracker)> {

@@ -8,6 +8,7 @@ mod admission;
 mod advance;
 mod announce;
 mod daemon;
+mod details;
 mod events;
 mod expected;
 mod fetch;
@@ -27,7 +28,6 @@ mod transit;
 mod transit_calls;
 mod trust;
 mod view;
-mod warnings;
 
 #[cfg(test)]
 mod tests;

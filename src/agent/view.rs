@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{hosted::Hosted, lifecycle::Lifecycle, links::Link, state::Agent, tracker::Tracker};
 use crate::model::{
-    Connection, ConnectionId, Reason, RouterId, Status, Tunnel, Warnings,
+    Connection, ConnectionId, Details, Reason, RouterId, Status, Tunnel,
     snapshot::{ConnectionState, LinkState, LinkStates, RouterState, Snapshot},
 };
 
@@ -44,8 +44,12 @@ impl Agent {
         }
     }
 
-    pub(crate) fn warnings(&self) -> Warnings {
-        self.routers.all_hosted().flat_map(|(_, hosted)| hosted.warnings.shown.clone()).collect()
+    pub(crate) fn details(&self) -> Details {
+        let mut all = Details::default();
+        for (_, hosted) in self.routers.all_hosted() {
+            all.include(hosted.details.shown.clone());
+        }
+        all
     }
 
     pub fn why_not_ready(&self) -> Option<String> {

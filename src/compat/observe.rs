@@ -1,4 +1,4 @@
-//! The released views of a snapshot, which know of no warnings.
+//! The released views of a snapshot, which know of no details.
 
 use std::{net::SocketAddr, path::Path};
 

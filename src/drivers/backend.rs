@@ -87,6 +87,8 @@ pub struct Abilities {
     pub narrows: bool,
     /// Connections whose timers differ would each get an IKE SA.
     pub timers_part_ike_sas: bool,
+    /// Several connections can have SAs for the same subnets, of which the newest sends.
+    pub holds_redundant_sas: bool,
 }
 
 /// How the daemon gets its connections. Each way has its own record file and logger names.

@@ -22,6 +22,9 @@ pub(crate) trait EventSource: Send + 'static {
     }
 }
 
+/// A request counts as ignored from this retransmission on, which is some 6 s after it began.
+pub(super) const IGNORED_AFTER: u32 = 3;
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Event {
     SasChanged,

@@ -6,11 +6,11 @@ pub use super::spelling::Spelling;
 use super::{
     names,
     spelling::{Sent, Spelled},
-    state::State,
+    state::{Definition, State},
 };
 use crate::{
     config::Workarounds,
-    model::{ConnectionId, Dpd, Invalid, Lifetime, Tunnel, owner},
+    model::{ConnectionId, Dpd, Invalid, Lifetime, Standbys, Tunnel, owner},
 };
 
 pub type Refusals = BTreeMap<ConnectionId, Invalid>;
@@ -24,6 +24,8 @@ pub struct Selection {
     pub kept: BTreeSet<ConnectionId>,
     /// These connections are also in `kept`.
     pub refused: Refusals,
+    /// These connections wait for their turn, and the daemon must not have them.
+    pub waiting: Standbys,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +48,8 @@ pub struct Running {
     pub is_outdated: bool,
     /// The daemon has the connection already, so it is the last to give way at a limit.
     pub is_loaded: bool,
+    /// Only a redundant connection has a rank. The lowest is preferred.
+    pub rank: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,6 +86,7 @@ impl Running {
             joins_halves: false,
             is_outdated: false,
             is_loaded: false,
+            rank: None,
         }
     }
 
@@ -136,6 +141,11 @@ impl Selection {
             peers.entry(running.ike_name.as_str()).or_default().push(id);
         }
         peers
+    }
+
+    /// The daemon's definitions of connections that are no longer wanted.
+    pub fn unwanted<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Definition> {
+        state.definitions.iter().filter(|each| each.owner.is_some_and(|id| !self.wants(id)))
     }
 
     /// Whether the daemon is asking for a child under this connection's name, or that of its IKE SA.

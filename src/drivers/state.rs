@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 
 use super::algorithms::Suite;
-use crate::model::{ConnectionId, Established, Subnets, owner, selectors_cover};
+use crate::model::{ConnectionId, Established, Subnets, has_all, have_common, owner, selectors_cover};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -105,6 +105,15 @@ impl Definition {
 
     pub fn covers(&self, pair: (IpNet, IpNet)) -> bool {
         selectors_cover(&self.local, &self.remote, pair)
+    }
+
+    pub fn shares_pair_with(&self, other: &Self) -> bool {
+        have_common(&self.remote, &other.remote) && have_common(&self.local, &other.local)
+    }
+
+    /// Whether each of the other's pairs is also one of these.
+    pub fn includes(&self, other: &Self) -> bool {
+        has_all(&self.remote, &other.remote) && has_all(&self.local, &other.local)
     }
 }
 

@@ -37,11 +37,28 @@ pub enum Depth {
 
 impl Job {
     pub fn tunnels(&self) -> Vec<Tunnel> {
-        let running = |wanted: &Wanted| match wanted {
-            Wanted::Run(tunnel) => Some(tunnel.clone()),
+        self.running().map(|(_, tunnel)| tunnel.clone()).collect()
+    }
+
+    fn running(&self) -> impl Iterator<Item = (ConnectionId, &Tunnel)> {
+        self.wanted.iter().filter_map(|(&id, wanted)| match wanted {
+            Wanted::Run(tunnel) => Some((id, tunnel)),
             Wanted::Keep => None,
+        })
+    }
+
+    /// Returns the connections that have a pair of subnets in common with another, the most preferred first.
+    ///
+    /// The order is by name and then by id, so it is the same on every chassis, and a tenant can choose it.
+    pub(crate) fn redundant(&self) -> Vec<(ConnectionId, &Tunnel)> {
+        let all: Vec<_> = self.running().collect();
+        let has_rival = |&(id, tunnel): &(ConnectionId, &Tunnel)| {
+            let subnets = &tunnel.settings.subnets;
+            all.iter().any(|(other, its)| *other != id && its.settings.subnets.shares_pair_with(subnets))
         };
-        self.wanted.values().filter_map(running).collect()
+        let mut redundant: Vec<_> = all.iter().copied().filter(has_rival).collect();
+        redundant.sort_by_key(|(id, _)| self.router.connections.get(id).map(|each| &each.labels.name));
+        redundant
     }
 
     /// Returns the subnets of every valid connection, enabled or not.

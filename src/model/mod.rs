@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 mod connection;
+mod details;
 mod identity;
 mod ids;
 mod job;
@@ -22,6 +23,7 @@ pub mod examples;
 pub use connection::{
     Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings,
 };
+pub(crate) use details::{Details, Standbys};
 pub use identity::Identity;
 pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};
@@ -33,6 +35,7 @@ pub use policy::{
 pub use router::{Labels, Listing, Router, Service};
 pub use status::{Reason, ServiceReport, Status};
 pub use subnets::{Subnets, selectors_cover};
+pub(crate) use subnets::{has_all, have_common, overlap};
 pub use transit::{MacAddress, Port, Transit};
 pub(crate) use tunnel::is_any_peer;
 pub use tunnel::{DaemonEvent, Established, Observed, Order, Tunnel, Wanted};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ConnectionId, Reason, RouterId, Warnings};
+use super::{ConnectionId, Details, Reason, RouterId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Notice {
@@ -10,8 +10,8 @@ pub(crate) enum Notice {
     SasChanged,
     /// No SA has changed, but the supervisor has something to check or to do.
     PassNeeded,
-    /// These replace all earlier warnings about the router's SAs.
-    Warnings(Warnings),
+    /// These replace all earlier details of the router.
+    Details(Details),
     /// Nothing has happened to any SA for a while, and a notice will tell when something does.
     Idle,
     /// An exchange has begun since `Idle`. A list made now could miss an SA that is being rekeyed.

@@ -58,6 +58,15 @@ impl Subnets {
         self.local.len() * self.peer.len()
     }
 
+    pub(crate) fn shares_pair_with(&self, other: &Self) -> bool {
+        have_common(&self.peer, &other.peer) && have_common(&self.local, &other.local)
+    }
+
+    /// Whether each of the other's pairs is also one of these.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        has_all(&self.peer, &other.peer) && has_all(&self.local, &other.local)
+    }
+
     /// Returns these subnets with a default route in the place of its two halves, if the peer's side has both.
     pub(crate) fn with_halves_joined(&self) -> Option<Self> {
         let (halves, mut peer): (Vec<IpNet>, Vec<_>) =
@@ -76,12 +85,22 @@ impl Subnets {
     }
 }
 
+pub(crate) fn have_common(one: &[IpNet], other: &[IpNet]) -> bool {
+    one.iter().any(|subnet| other.contains(subnet))
+}
+
+pub(crate) fn has_all(whole: &[IpNet], part: &[IpNet]) -> bool {
+    part.iter().all(|subnet| whole.contains(subnet))
+}
+
+pub(crate) fn overlap(one: IpNet, other: IpNet) -> bool {
+    one.contains(&other) || other.contains(&one)
+}
+
 /// Whether an SA with these selectors serves a pair of subnets. A narrowed one does: asking again would only
 /// get the same.
 pub fn selectors_cover(local: &[IpNet], peer: &[IpNet], pair: (IpNet, IpNet)) -> bool {
-    let overlaps = |selectors: &[IpNet], subnet: IpNet| {
-        selectors.iter().any(|selector| selector.contains(&subnet) || subnet.contains(selector))
-    };
+    let overlaps = |selectors: &[IpNet], subnet| selectors.iter().any(|&selector| overlap(selector, subnet));
     overlaps(local, pair.0) && overlaps(peer, pair.1)
 }
 

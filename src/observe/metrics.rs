@@ -113,6 +113,8 @@ fn add_connections(registry: &mut Registry, overview: &Overview) {
         "connection_warning",
         "What is wrong with the connection that its status does not show",
     );
+    let standbys: Family<Labels, Gauge> =
+        add(registry, "connection_standby", "Another connection sends for the same subnets");
     for router in &overview.snapshot.routers {
         for connection in &router.connections {
             let own = [
@@ -130,6 +132,9 @@ fn add_connections(registry: &mut Registry, overview: &Overview) {
             sas.get_or_create(&with(&[])).set(tunnel.sa_count as i64);
             bytes.get_or_create(&with(&[("direction", "in")])).inc_by(tunnel.bytes_in);
             bytes.get_or_create(&with(&[("direction", "out")])).inc_by(tunnel.bytes_out);
+            if overview.standby_for(connection.id).is_some() {
+                standbys.get_or_create(&with(&[])).set(1);
+            }
             for warning in overview.warnings_of(connection.id) {
                 warnings.get_or_create(&with(&[("kind", warning.kind.as_str())])).set(1);
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     logging::needs_escape,
     model::{
-        ConnectionId, RouterId, Warning, Warnings,
+        ConnectionId, Details, RouterId, Warning,
         snapshot::{ConnectionState, LinkStates, Snapshot},
     },
 };
@@ -17,12 +17,12 @@ pub(crate) struct Overview {
     #[serde(flatten)]
     pub snapshot: Snapshot,
     #[serde(default)]
-    pub warnings: Warnings,
+    pub details: Details,
 }
 
 impl From<Snapshot> for Overview {
     fn from(snapshot: Snapshot) -> Self {
-        Self { snapshot, warnings: Warnings::new() }
+        Self { snapshot, details: Details::default() }
     }
 }
 
@@ -52,11 +52,17 @@ struct PrintedConnection<'a> {
     #[serde(flatten)]
     state: &'a ConnectionState,
     warnings: &'a [Warning],
+    standby_for: Option<ConnectionId>,
 }
 
 impl Overview {
     pub fn warnings_of(&self, id: ConnectionId) -> &[Warning] {
-        self.warnings.get(&id).map_or(&[], Vec::as_slice)
+        self.details.warnings.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns the connection that sends in this one's place.
+    pub fn standby_for(&self, id: ConnectionId) -> Option<ConnectionId> {
+        self.details.standbys.get(&id).copied()
     }
 
     /// serde_json leaves DEL, the C1 controls and the marks that reorder text as they are, so they become `\u`
@@ -76,7 +82,11 @@ impl Overview {
 
     fn printed(&self) -> Printed<'_> {
         let snapshot = &self.snapshot;
-        let connection = |state| PrintedConnection { state, warnings: self.warnings_of(state.id) };
+        let connection = |state| PrintedConnection {
+            state,
+            warnings: self.warnings_of(state.id),
+            standby_for: self.standby_for(state.id),
+        };
         let routers = snapshot.routers.iter().map(|router| PrintedRouter {
             id: router.id,
             problem: &router.problem,

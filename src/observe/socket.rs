@@ -21,7 +21,7 @@ use tokio::{
 
 use super::Overview;
 use crate::{
-    model::{ConnectionId, Warnings, snapshot::Snapshot},
+    model::{ConnectionId, Details, snapshot::Snapshot},
     storage,
 };
 
@@ -66,12 +66,12 @@ enum Reply {
 pub(crate) struct MainLoop {
     questions: UnboundedSender<Asked>,
     /// The main loop sets these whenever it answers with a snapshot.
-    pub warnings: Arc<Mutex<Warnings>>,
+    pub details: Arc<Mutex<Details>>,
 }
 
 impl MainLoop {
     pub fn new(questions: UnboundedSender<Asked>) -> Self {
-        Self { questions, warnings: Arc::default() }
+        Self { questions, details: Arc::default() }
     }
 
     async fn ask(&self, question: Question) -> Option<Reply> {
@@ -80,7 +80,7 @@ impl MainLoop {
         Some(match answer.await.ok()? {
             Answer::Status(snapshot) => Reply::Status(Box::new(Overview {
                 snapshot: *snapshot,
-                warnings: self.warnings.lock().clone(),
+                details: self.details.lock().clone(),
             })),
             other => Reply::Other(other),
         })

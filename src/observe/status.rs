@@ -82,6 +82,9 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
         for note in notes(connection) {
             table.note(&format!("    {note}"));
         }
+        if let Some(sender) = overview.standby_for(connection.id) {
+            table.note(&format!("    Standby: connection {sender} sends for the same subnets."));
+        }
         for warning in overview.warnings_of(connection.id) {
             table.note(&format!("    Warning: {}: {}", warning.kind, warning.detail));
         }

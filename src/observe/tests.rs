@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Metrics, Overview, show_overview, show_status};
-use crate::model::{Established, Reason, Status, Warning, WarningKind, examples::*, snapshot::*};
+use crate::model::{Details, Established, Reason, Status, Warning, WarningKind, examples::*, snapshot::*};
 
 const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
 
@@ -117,7 +117,11 @@ fn a_peers_text_in_a_failures_detail_stays_text() {
 
 fn with_every_warning(snapshot: Snapshot) -> Overview {
     let warnings = WarningKind::ALL.iter().map(|&kind| Warning { kind, detail: HOSTILE.into() });
-    Overview { snapshot, warnings: [(connection_id(1), warnings.collect())].into() }
+    let warnings = [(connection_id(1), warnings.collect())].into();
+    Overview {
+        snapshot,
+        details: Details { warnings, standbys: [(connection_id(1), connection_id(2))].into() },
+    }
 }
 
 #[test]
@@ -130,6 +134,10 @@ fn a_warning_shows_in_every_view_of_its_own_connection() {
     let connections = &printed["routers"][0]["connections"];
     assert_eq!(connections[0]["warnings"][0], json!({"kind": "in-the-clear", "detail": HOSTILE}));
     assert_eq!(connections[1]["warnings"], json!([]));
+    assert_eq!(
+        [&connections[0]["standby_for"], &connections[1]["standby_for"]],
+        [&json!(connection_id(2)), &Value::Null]
+    );
 
     let metrics = Metrics::default().encode_overview(&overview, now());
     let series: Vec<_> =

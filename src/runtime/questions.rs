@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::wall_clock::WallClock;
 use crate::{
     agent::{Agent, Event, ResetOutcome},
-    model::{ConnectionId, Warnings},
+    model::{ConnectionId, Details},
     observe::{Answer, Asked, Logs, Question, peer_config},
 };
 
@@ -21,7 +21,7 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Responder {
     clock: WallClock,
     ike_logs: Arc<Mutex<Logs>>,
-    warnings: Arc<Mutex<Warnings>>,
+    details: Arc<Mutex<Details>>,
     /// These requests for the status wait for fresh counters. The oldest is first.
     waiting: Vec<StatusRequest>,
 }
@@ -32,8 +32,8 @@ struct StatusRequest {
 }
 
 impl Responder {
-    pub fn new(ike_logs: Arc<Mutex<Logs>>, warnings: Arc<Mutex<Warnings>>) -> Self {
-        Self { clock: WallClock::read(), ike_logs, warnings, waiting: Vec::new() }
+    pub fn new(ike_logs: Arc<Mutex<Logs>>, details: Arc<Mutex<Details>>) -> Self {
+        Self { clock: WallClock::read(), ike_logs, details, waiting: Vec::new() }
     }
 
     pub fn receive(&mut self, Asked { question, reply }: Asked, agent: &mut Agent, now: Instant) {
@@ -61,7 +61,7 @@ impl Responder {
         if now < deadline && agent.is_looking() {
             return;
         }
-        *self.warnings.lock() = agent.warnings();
+        *self.details.lock() = agent.details();
         self.clock.correct(WallClock::read());
         let clock = |instant| self.clock.time_of(instant);
         for request in self.waiting.drain(..) {

@@ -94,7 +94,7 @@ pub async fn start(
         restored,
     ])?;
     let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce);
-    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.warnings) })
+    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.details) })
 }
 
 /// Most notices are lines of a daemon's log. The core has no use for those, so they are stored without waking

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// charon closes the connection on a longer request.
-const MAX_REQUEST: usize = 512 << 10;
+pub(crate) const MAX_REQUEST: usize = 512 << 10;
 /// This leaves room for one IKE SA with some thousands of children.
 const MAX_REPLY: usize = 8 << 20;
 const DEADLINE: Duration = Duration::from_secs(8);

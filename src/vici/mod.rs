@@ -4,6 +4,7 @@ mod client;
 mod message;
 mod request;
 
+pub(crate) use client::MAX_REQUEST;
 pub use client::{Client, Error, Packet};
 pub use message::{Malformed, Message, Section};
 pub use request::Request;

@@ -31,7 +31,7 @@ impl Agent {
                 self.passes.request(id, Depth::Tunnels);
             }
             Notice::PassNeeded => self.passes.request(id, Depth::Tunnels),
-            Notice::Warnings(warnings) => hosted.warnings.of_sas = warnings,
+            Notice::Details(details) => hosted.details.reported = details,
             Notice::Idle => {
                 hosted.activity = Activity::Idle;
                 self.passes.request(id, Depth::Tunnels);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use super::status::named;
 use crate::{
     drivers::{
-        events::{Event, LogLine, Meaning},
+        events::{Event, IGNORED_AFTER, LogLine, Meaning},
         templates::LogReader,
     },
     model::{Reason, owner},
@@ -120,7 +120,7 @@ fn starts(text: &str, starts: &[&str]) -> bool {
 /// pluto waits half a second for the first answer, and twice as long each time.
 fn progress(text: &str) -> Meaning {
     match text.split_once(": retransmission; will wait 4 ") {
-        Some(("STATE_QUICK_I1" | "QUICK_I1", _)) => Meaning::Retransmit(3),
+        Some(("STATE_QUICK_I1" | "QUICK_I1", _)) => Meaning::Retransmit(IGNORED_AFTER),
         _ => Meaning::Other,
     }
 }

@@ -126,6 +126,7 @@ impl Backend for Pluto {
         queues_exchanges: false,
         narrows: false,
         timers_part_ike_sas: false,
+        holds_redundant_sas: false,
         ..templates::ABILITIES
     };
     type Configuration = Files;
@@ -232,8 +233,8 @@ impl Backend for Pluto {
     }
 
     async fn unload(&self, home: &Home, state: &State, wanted: &Selection) -> Result<()> {
-        let unwanted = state.definitions.iter().filter(|each| each.owner.is_some_and(|id| !wanted.wants(id)));
-        self.tell_each(home, unwanted.map(|each| each.name.as_str()).collect(), "--delete").await
+        self.tell_each(home, wanted.unwanted(state).map(|each| each.name.as_str()).collect(), "--delete")
+            .await
     }
 
     async fn end(&self, home: &Home, state: &State, endings: &Endings) -> Result<()> {

@@ -194,9 +194,7 @@ impl Backend for Starter {
     }
 
     async fn unload(&self, home: &Home, state: &State, wanted: &Selection) -> Result<()> {
-        for definition in
-            state.definitions.iter().filter(|each| each.owner.is_some_and(|id| !wanted.wants(id)))
-        {
+        for definition in wanted.unwanted(state) {
             for command in ["unroute", "delete"] {
                 self.stroke(home, &[command, &definition.name]).run(&home.namespace, b"").await?;
             }

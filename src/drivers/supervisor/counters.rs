@@ -53,9 +53,15 @@ impl Counters {
     pub fn note(&mut self, state: &State, now: Instant) {
         let mut silent = BTreeMap::new();
         self.has_news = self.silent.values().any(|silence| silence.is_confirmed);
+        let before = |child: &Child| self.last.get(&child.id).copied().unwrap_or_default();
+        let has_received = |child: &&Child| child.bytes_in > before(child).0;
         for (traffic, children) in state.by_traffic() {
-            let before = |child: &Child| self.last.get(&child.id).copied().unwrap_or_default();
-            if children.iter().any(|child| child.bytes_in > before(child).0) {
+            // A redundant peer may answer through its other tunnel.
+            let is_rival = |other: &Child| {
+                other.definition.owner != Some(traffic.owner)
+                    && other.definition.shares_pair_with(&children[0].definition)
+            };
+            if children.iter().any(has_received) || state.children.iter().filter(has_received).any(is_rival) {
                 continue;
             }
             let has_sent = children.iter().any(|child| child.bytes_out > before(child).1);

@@ -10,7 +10,7 @@ use super::memory::Memory;
 use crate::{
     drivers::{
         backend::Abilities,
-        events::{LogLine, Meaning},
+        events::{IGNORED_AFTER, LogLine, Meaning},
         names,
         selection::{Running, Selection},
     },
@@ -22,8 +22,8 @@ const MAX_FOLLOWED: usize = 256;
 /// A request may go unanswered this long without DPD, which is strongSwan's own default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(165);
 
-/// A request counts as ignored from this retransmission on, which is some 6 s after it began.
-const IGNORED_AFTER: u32 = 3;
+/// A redundant connection gives way at this retransmission, which is some 3 s after the request.
+const SILENT_AFTER: u32 = 2;
 
 /// What earlier lines said of each IKE SA.
 #[derive(Default)]
@@ -69,6 +69,9 @@ impl Exchanges {
             } else if count >= IGNORED_AFTER && !exchange.is_half_open && abilities.queues_exchanges {
                 reading.notices.extend(peer.may_have_restarted(line, memory));
             }
+            if count >= SILENT_AFTER && !exchange.is_half_open {
+                reading.notices.extend(peer.is_silent(memory, now));
+            }
             // A quick mode times out only if the children could not be moved away from it.
             let since = *exchange.unanswered_since.get_or_insert(now);
             reading.has_timed_out = abilities.needs_dpd_timeout
@@ -83,7 +86,12 @@ impl Exchanges {
         }
         if let Some(reason) = reason {
             let named = line.connection.or(exchange.asking_for.take_if(|_| concerns_one_child(reason)));
-            reading.notices.extend(peer.failed(Failure { reason, words: line.text.clone() }, named, memory));
+            reading.notices.extend(peer.failed(
+                Failure { reason, words: line.text.clone() },
+                named,
+                memory,
+                now,
+            ));
         }
         reading
     }
@@ -183,6 +191,17 @@ impl<'a> Peer<'a> {
             .collect()
     }
 
+    /// An IKEv1 peer may ignore a quick mode and be well, so there its traffic must be unanswered too.
+    fn is_silent(&self, memory: &mut Memory, now: Instant) -> Option<Notice> {
+        let mut is_news = false;
+        for &(id, _) in self.connections.iter().filter(|(_, running)| running.rank.is_some()) {
+            if !self.is_v1() || memory.counters.has_renewed(id) {
+                is_news |= memory.redundancy.peer_is_silent(id, now);
+            }
+        }
+        is_news.then_some(Notice::PassNeeded)
+    }
+
     fn may_have_restarted(&self, line: &LogLine, memory: &mut Memory) -> Option<Notice> {
         let is_silent =
             |&(id, running): &(_, &Running)| running.tunnel.initiates() && memory.counters.has_renewed(id);
@@ -191,7 +210,13 @@ impl<'a> Peer<'a> {
     }
 
     /// `named` is the connection that the daemon has named, if any.
-    fn failed(&self, failure: Failure, named: Option<ConnectionId>, memory: &mut Memory) -> Vec<Notice> {
+    fn failed(
+        &self,
+        failure: Failure,
+        named: Option<ConnectionId>,
+        memory: &mut Memory,
+        now: Instant,
+    ) -> Vec<Notice> {
         let (mut only, mut needs_pass) = (None, false);
         if concerns_one_child(failure.reason) {
             let asked = memory.pairs.asking_for(self.ike_name());
@@ -210,6 +235,10 @@ impl<'a> Peer<'a> {
         for &(id, running) in self.connections.iter().filter(|&&(id, _)| only.is_none_or(|only| only == id)) {
             if failure.reason != Reason::NoResponse {
                 memory.failures.insert(id, failure.reason);
+            }
+            if running.rank.is_some() {
+                memory.turns.failed(id, now);
+                needs_pass = true;
             }
             // A responder has no next attempt at which to make its other choice.
             needs_pass |=

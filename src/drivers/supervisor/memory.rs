@@ -8,7 +8,8 @@ use std::{
 };
 
 use super::{
-    counters::Counters, duplicates::Duplicates, pairs::Pairs, stalls::Stalls, successors::Successors,
+    counters::Counters, duplicates::Duplicates, pairs::Pairs, redundancy::Redundancy, stalls::Stalls,
+    successors::Successors, turns::Turns,
 };
 use crate::{
     drivers::{
@@ -30,6 +31,8 @@ pub struct Memory {
     pub stalls: Stalls,
     pub successors: Successors,
     pub counters: Counters,
+    pub redundancy: Redundancy,
+    pub turns: Turns,
     duplicates: Duplicates,
     children: BTreeMap<u64, Sighting>,
     /// The connections that have a child, by the name of its IKE SA, which can outlive whoever gave it that name.
@@ -77,6 +80,7 @@ impl Memory {
         self.stalls.note(state, now);
         self.successors.note(state);
         self.counters.note(state, now);
+        self.redundancy.note(selection, state, now);
         has_changed
     }
 
@@ -103,15 +107,20 @@ impl Memory {
 
     /// Whether there may be something to renew, to end or to take back a warning about.
     pub fn needs_pass(&self, state: &State) -> bool {
-        self.counters.has_news() || self.duplicates.has_excess(state)
+        self.counters.has_news() || self.duplicates.has_excess(state) || self.redundancy.has_overtaken(state)
     }
 
     /// Returns when a pass is needed even if the daemon reports nothing.
     pub fn next_look(&self, now: Instant) -> Option<Instant> {
-        [self.pairs.next_look(), self.stalls.next_look(now), self.counters.next_look(now)]
-            .into_iter()
-            .flatten()
-            .min()
-            .map(|at| at.max(now + SHORTEST_PAUSE))
+        [
+            self.pairs.next_look(),
+            self.stalls.next_look(now),
+            self.counters.next_look(now),
+            self.redundancy.next_look(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+        .map(|at| at.max(now + SHORTEST_PAUSE))
     }
 }

@@ -12,6 +12,7 @@ mod loggers;
 mod memory;
 mod pairs;
 mod record;
+mod redundancy;
 #[cfg(test)]
 #[path = "../../../tests/release/records.rs"]
 mod released;
@@ -23,6 +24,7 @@ mod successors;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod warnings;
 mod watcher;
 
@@ -45,7 +47,7 @@ use super::{
 };
 use crate::{
     config::{Exceptions, Workarounds},
-    model::{ConnectionId, Depth, Invalid, Job, Notify, Order, RouterId, Warnings},
+    model::{ConnectionId, Depth, Details, Invalid, Job, Notify, Order, RouterId, Standbys},
 };
 
 pub struct Supervisor<B> {
@@ -69,7 +71,7 @@ struct Daemon {
     /// This is false while another is being applied, and after that has failed.
     is_current: bool,
     /// What the core was last told.
-    warnings: Warnings,
+    details: Details,
 }
 
 /// What applying the configuration left for later passes.
@@ -104,14 +106,17 @@ impl<B: Backend> Supervisor<B> {
             }
         }
         let switches = listed.as_ref().map(|state| self.switches(job, state)).unwrap_or_default();
+        let waiting = self.waiting(job, listed.as_ref());
         let still_applied = listed.as_ref().and_then(|state| self.still_applied(job, state));
         let (applied, state) = match (still_applied, listed) {
-            (Some(applied), Some(mut state)) if switches.is_empty() => {
+            (Some(applied), Some(mut state))
+                if switches.is_empty() && applied.selection.waiting == waiting =>
+            {
                 state.definitions.extend_from_slice(&applied.unlisted);
                 let state = self.end_sas(&home, job, &applied.selection, &applied.unlisted, state).await?;
                 (applied, state)
             }
-            (_, listed) => self.apply(context, &home, listed, switches).await?,
+            (_, listed) => self.apply(context, &home, listed, switches, waiting).await?,
         };
         self.negotiate(&home, job, &applied.selection, &state).await.map(Some)
     }
@@ -128,8 +133,9 @@ impl<B: Backend> Supervisor<B> {
         let applied = self.with_daemon(job.id, |daemon| daemon.applied.clone()).flatten().unwrap_or_default();
         let mut selection = Selection::clone(&applied.selection);
         selection.running.retain(|id, _| job.wanted.contains_key(id));
-        selection.kept =
-            job.wanted.keys().filter(|id| !selection.running.contains_key(id)).copied().collect();
+        selection.waiting.retain(|id, _| job.wanted.contains_key(id));
+        let is_placed = |id: &_| selection.running.contains_key(id) || selection.waiting.contains_key(id);
+        selection.kept = job.wanted.keys().filter(|id| !is_placed(id)).copied().collect();
 
         self.backend.unload(&home, &state, &selection).await?;
         let state = self.list(&home, &applied.unlisted).await?;
@@ -149,6 +155,15 @@ impl<B: Backend> Supervisor<B> {
             Some(switches)
         };
         self.with_daemon(job.id, weigh).flatten().unwrap_or_default()
+    }
+
+    fn waiting(&self, job: &Job, listed: Option<&State>) -> Standbys {
+        if B::ABILITIES.holds_redundant_sas {
+            return Standbys::new();
+        }
+        let applied = self.with_daemon(job.id, |daemon| daemon.applied.clone()).flatten().unwrap_or_default();
+        let memory = self.memory(job.id);
+        memory.lock().turns.waiting(job, listed.unwrap_or(&State::default()), &applied.selection.refused)
     }
 
     fn is_watching(&self, router: RouterId) -> bool {
@@ -174,6 +189,7 @@ impl<B: Backend> Supervisor<B> {
         home: &Home,
         listed: Option<State>,
         mut switches: Switches,
+        waiting: Standbys,
     ) -> Result<(Arc<Applied>, State)> {
         let job = context.job;
         let begin = |daemon: &mut Daemon| {
@@ -186,6 +202,9 @@ impl<B: Backend> Supervisor<B> {
             if listed.is_some() { self.backend.loaded_ike_names(home).await? } else { BTreeSet::new() };
         let mut selection =
             select::select(&job.wanted, &job.router, &record, &loaded_ike_names, B::ABILITIES, B::check);
+        select::set_ranks(&mut selection, job);
+        selection.running.retain(|id, _| !waiting.contains_key(id));
+        selection.waiting = waiting;
         if is_takeover {
             switches.extend(choices::inherited(&selection));
         }
@@ -206,6 +225,10 @@ impl<B: Backend> Supervisor<B> {
             }
         }
         let mut state = self.ensure_running(context, home, listed, &rendered, &mut record).await?;
+
+        if B::ABILITIES.holds_redundant_sas {
+            home.namespace.accept_replies(job.redundant().into_iter().map(|(_, tunnel)| tunnel)).await?;
+        }
 
         let mut plan =
             load_plan::plan(&selection, &rendered.digests, &state, &record, &job.orders, B::ABILITIES);
@@ -278,7 +301,7 @@ impl<B: Backend> Supervisor<B> {
                 Watcher::start(self.backend.clone(), home.clone(), self.common.notify.clone()).await?;
             self.daemons.lock().insert(
                 router,
-                Daemon { watcher, applied: None, is_current: false, warnings: Warnings::new() },
+                Daemon { watcher, applied: None, is_current: false, details: Details::default() },
             );
         }
         Ok(())

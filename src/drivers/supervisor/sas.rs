@@ -13,11 +13,11 @@ use crate::{
         selection::Selection,
         state::{Child, Definition, State},
     },
-    model::{ConnectionId, Depth, Failure, Job, Notice, Observed, Reason, RouterId},
+    model::{ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId},
 };
 
 impl<B: Backend> Supervisor<B> {
-    fn memory(&self, router: RouterId) -> Arc<Mutex<Memory>> {
+    pub(super) fn memory(&self, router: RouterId) -> Arc<Mutex<Memory>> {
         self.with_daemon(router, |daemon| daemon.watcher.memory.clone()).unwrap_or_default()
     }
 
@@ -61,9 +61,16 @@ impl<B: Backend> Supervisor<B> {
             Some(Start { running: selection.running.get(&definition.owner?), definition })
         };
         starts.extend(memory.lock().successors.begin(state).into_iter().filter_map(start_like));
-        for child in memory.lock().counters.renewals(state, now) {
-            let Some(connection) = child.definition.owner else { continue };
+        let unanswered = memory.lock().counters.renewals(state, now);
+        for connection in unanswered.iter().filter_map(|child| child.definition.owner) {
             log!(info, B, "driver", %connection, "nothing returns through an SA, so it is renewed");
+        }
+        let mut overtaken = Vec::new();
+        if B::ABILITIES.holds_redundant_sas {
+            overtaken = memory.lock().redundancy.renewals(state, now);
+            overtaken.retain(|child| !unanswered.contains(child));
+        }
+        for child in unanswered.into_iter().chain(overtaken) {
             // With IKEv1 a new child replaces its like. A rekey that got no answer would keep the child from moving
             // to a new IKE SA.
             match start_like(child).filter(|_| child.is_v1 && B::ABILITIES.queues_exchanges) {
@@ -86,14 +93,17 @@ impl<B: Backend> Supervisor<B> {
         Ok(observe::<B>(selection, state))
     }
 
-    /// Tells the core of changed warnings, and has it come back when more is due.
+    /// Tells the core of changed details, and has it come back when more is due.
     fn follow_up(&self, daemon: &mut Daemon, job: &Job, selection: &Selection, state: &State, now: Instant) {
         let memory = daemon.watcher.memory.clone();
         let warnings = warnings::all(selection, state, &memory.lock(), B::follows_policy);
+        let mut standbys = memory.lock().redundancy.standbys(state);
+        standbys.extend(&selection.waiting);
+        let details = Details { warnings, standbys };
         // The core may have forgotten the router since the last full pass.
-        if warnings != daemon.warnings || (job.depth == Depth::Full && !warnings.is_empty()) {
-            daemon.warnings = warnings.clone();
-            (self.common.notify)(job.id, Notice::Warnings(warnings));
+        if details != daemon.details || (job.depth == Depth::Full && details != Details::default()) {
+            daemon.details = details.clone();
+            (self.common.notify)(job.id, Notice::Details(details));
         }
         let (notify, router) = (self.common.notify.clone(), job.id);
         daemon.watcher.set_timer(memory.lock().next_look(now), move || notify(router, Notice::PassNeeded));
@@ -113,5 +123,10 @@ fn observe<B: Backend>(selection: &Selection, state: &State) -> Observations {
         }
         Observed::Up(established)
     };
-    selection.running.keys().chain(&selection.kept).map(|&id| (id, observe(id))).collect()
+    let waiting = selection.waiting.iter().map(|(&id, holder)| {
+        let why =
+            format!("{} holds one SA for the same subnets, so it waits until {holder} fails", B::DAEMON);
+        (id, Observed::Refused(Invalid(why)))
+    });
+    selection.running.keys().chain(&selection.kept).map(|&id| (id, observe(id))).chain(waiting).collect()
 }

@@ -14,7 +14,7 @@ use crate::{
         spelling::Sent,
         state::State,
     },
-    model::{ConnectionId, Identity, Invalid, Router, Settings, Tunnel, Wanted},
+    model::{ConnectionId, Identity, Invalid, Job, Router, Settings, Tunnel, Wanted},
 };
 
 /// A connection's claim to its two identities, the strongest first.
@@ -100,6 +100,14 @@ pub fn mark_loaded(selection: &mut Selection, previous: Option<&Selection>, stat
     for (id, running) in &mut selection.running {
         let was_running = previous.is_some_and(|previous| previous.running.contains_key(id));
         running.is_loaded = !running.is_outdated && (was_running || state.is_up(*id));
+    }
+}
+
+pub fn set_ranks(selection: &mut Selection, job: &Job) {
+    for (rank, (id, _)) in job.redundant().into_iter().enumerate() {
+        if let Some(running) = selection.running.get_mut(&id) {
+            running.rank = Some(rank);
+        }
     }
 }
 

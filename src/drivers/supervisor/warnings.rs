@@ -8,7 +8,7 @@ use crate::{
         selection::{Running, Selection},
         state::{Child, State},
     },
-    model::{ConnectionId, Settings, Subnets, Warning, WarningKind, Warnings},
+    model::{ConnectionId, Settings, Subnets, Warning, WarningKind, Warnings, overlap},
 };
 
 pub fn all(
@@ -87,8 +87,7 @@ pub fn narrowed(subnets: &Subnets, state: &State, id: ConnectionId) -> Option<Wa
             return None;
         }
         let within = |selectors: &[IpNet], subnet: IpNet| {
-            let overlapping =
-                selectors.iter().filter(|each| each.contains(&subnet) || subnet.contains(*each));
+            let overlapping = selectors.iter().filter(|&&each| overlap(each, subnet));
             list(&overlapping.copied().collect::<Vec<_>>())
         };
         let (near, far) = (within(&first.definition.local, local), within(&first.definition.remote, peer));

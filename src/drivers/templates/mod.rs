@@ -36,6 +36,7 @@ pub const ABILITIES: Abilities = Abilities {
     queues_exchanges: true,
     narrows: true,
     timers_part_ike_sas: true,
+    holds_redundant_sas: true,
 };
 /// A daemon's programs see an `ipsec.conf` that is yet to be checked at this path.
 pub const DRAFT: &str = "/etc/ipsec.conf.draft";

@@ -14,11 +14,11 @@ use super::{
 use crate::{
     drivers::{names, selection::Refusals},
     model::{ConnectionId, Invalid, owner},
-    vici::{Client, Error, Request},
+    vici::{Client, Error, MAX_REQUEST, Request},
 };
 
-/// A VICI packet has at most 512 KiB, of which the command's name takes a few bytes.
-const MAX_CONNECTION: usize = (512 << 10) - 16;
+/// The command's name takes a few bytes of a request.
+const MAX_CONNECTION: usize = MAX_REQUEST - 16;
 
 pub struct Load {
     peers: Vec<Peer>,

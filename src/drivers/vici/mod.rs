@@ -74,6 +74,7 @@ impl Backend for Vici {
         queues_exchanges: true,
         narrows: true,
         timers_part_ike_sas: true,
+        holds_redundant_sas: true,
     };
     type Configuration = ();
     type Events = Subscription;

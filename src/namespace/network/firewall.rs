@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::{mtu, plan::Link};
 use crate::{
-    model::{Subnets, Tunnel},
-    namespace::{netlink, netns::Namespace, processes::Launch},
+    model::{Subnets, Tunnel, is_any_peer},
+    namespace::{netlink, netns::Namespace, processes::Launch, xfrm::replies},
 };
 
 const NFT_MSG_GETGEN: u16 = 10 << 8 | 16;
@@ -20,7 +20,6 @@ pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn
 
 /// `known` are the subnets of every connection, running or not. Only numbers and addresses enter the text.
 pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_mtu: u32) -> String {
-    let family = |subnets: &Subnets| if subnets.is_ipv6() { "ip6" } else { "ip" };
     let mut clamps = String::new();
     for tunnel in tunnels {
         let subnets = &tunnel.settings.subnets;
@@ -65,6 +64,40 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     )
 }
 
+/// Returns further rules, which mark the replies of redundant connections for the policies of `xfrm::replies`.
+pub fn reply_rules<'a>(redundant: impl Iterator<Item = &'a Tunnel>) -> String {
+    let rule = |tunnel: &Tunnel| {
+        let (subnets, gateway, mark) = (&tunnel.settings.subnets, tunnel.peer, replies::mark(tunnel));
+        let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
+        let outer = if gateway.is_ipv6() { "ip6" } else { "ip" };
+        format!(
+            "        {ip} saddr {peer} {ip} daddr {local} ipsec in {outer} saddr {gateway} meta mark set {mark}\n"
+        )
+    };
+    let rules: String = redundant.filter(|tunnel| !is_any_peer(tunnel.peer)).map(rule).collect();
+    if rules.is_empty() {
+        return rules;
+    }
+    // Open vSwitch would keep the mark, and OVN's router policies can match on one.
+    format!(
+        r#"table inet neutron_vpn {{
+    chain replies {{
+        type filter hook prerouting priority mangle; policy accept;
+{rules}    }}
+    chain unmark {{
+        type filter hook forward priority mangle; policy accept;
+        meta mark & 0xffffff00 == {} meta mark set 0
+    }}
+}}
+"#,
+        replies::MARKS
+    )
+}
+
+fn family(subnets: &Subnets) -> &'static str {
+    if subnets.is_ipv6() { "ip6" } else { "ip" }
+}
+
 /// nft refuses a set whose members overlap.
 fn set(subnets: &[IpNet]) -> String {
     let members: Vec<_> = IpNet::aggregate(&subnets.to_vec()).iter().map(IpNet::to_string).collect();
@@ -73,20 +106,26 @@ fn set(subnets: &[IpNet]) -> String {
 
 /// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.
 /// The record of both is the alias of `lo`, which lives and dies with the namespace.
+///
+/// The `optional` rules need further kernel modules, and no tunnel stays down for lack of those.
 pub async fn ensure(
     nft: &Path,
     namespace: &Namespace,
     netlink: &Handle,
     lo: &Link,
-    rules: &str,
+    (rules, optional): (&str, &str),
 ) -> Result<()> {
-    let digest = hex::encode(&Sha256::digest(rules)[..8]);
+    let all = [rules, optional].concat();
+    let digest = hex::encode(&Sha256::digest(&all)[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
     };
     if lo.alias != record()? {
-        load(nft, namespace, rules).await?;
+        if let Err(error) = load(nft, namespace, &all).await {
+            load(nft, namespace, rules).await?;
+            tracing::warn!("the firewall lacks its optional rules: {error:#}");
+        }
         netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?;
     }
     Ok(())

@@ -80,7 +80,9 @@ impl Network {
 
         // The firewall comes before forwarding, so that no packet ever leaves in the clear.
         let rules = firewall::rules(&job.tunnels(), &subnets, transit.external_mtu, internal_mtu);
-        firewall::ensure(&self.nft, ports.namespace, ports.inside, named(&links, "lo")?, &rules).await?;
+        let optional = firewall::reply_rules(job.redundant().into_iter().map(|(_, tunnel)| tunnel));
+        let lo = named(&links, "lo")?;
+        firewall::ensure(&self.nft, ports.namespace, ports.inside, lo, (&rules, &optional)).await?;
         sysctl::enable("ipv4/ip_forward")?;
         sysctl::enable("ipv4/conf/all/forwarding")?;
         if forwards_ipv6 {

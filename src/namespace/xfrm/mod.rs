@@ -1,27 +1,28 @@
 //! The kernel's IPsec SAs and policies in a namespace.
-//!
-//! The two requests have next to no payload, so netlink-packet-xfrm's message types would save no code.
 
-use std::io;
+pub(super) mod replies;
+mod socket;
 
 use anyhow::{Context, Result};
-use rtnetlink::{packet_core::NLM_F_ACK, sys::protocols::NETLINK_XFRM};
+use netlink_packet_xfrm::{IPSEC_PROTO_ANY, XfrmMessage, policy, state};
 
-use super::{netlink, netns::Namespace};
-
-const XFRM_MSG_FLUSHSA: u16 = 0x1c;
-const XFRM_MSG_FLUSHPOLICY: u16 = 0x1d;
-const IPSEC_PROTO_ANY: u8 = 255;
+use self::socket::Xfrm;
+use super::netns::Namespace;
 
 impl Namespace {
-    /// Drops every IPsec SA and policy. They outlive a killed daemon and would confuse the next.
+    /// Drops every IPsec SA and policy. They outlive a killed daemon.
     pub async fn flush_ipsec(&self) -> Result<()> {
-        self.run(|| flush().context("cannot flush the IPsec states and policies")).await
+        let flush = |xfrm: &Xfrm| {
+            xfrm.change(XfrmMessage::FlushSa(state::FlushMessage { protocol: IPSEC_PROTO_ANY }))?;
+            xfrm.change(XfrmMessage::FlushPolicy(policy::FlushMessage::default()))
+        };
+        self.with_xfrm(flush).await.context("cannot flush the IPsec states and policies")
     }
-}
 
-fn flush() -> io::Result<()> {
-    netlink::exchange(NETLINK_XFRM, XFRM_MSG_FLUSHSA, NLM_F_ACK, &[IPSEC_PROTO_ANY, 0, 0, 0])?;
-    netlink::exchange(NETLINK_XFRM, XFRM_MSG_FLUSHPOLICY, NLM_F_ACK, &[])?;
-    Ok(())
+    async fn with_xfrm<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Xfrm) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(move || Ok(work(&Xfrm::open()?)?)).await
+    }
 }

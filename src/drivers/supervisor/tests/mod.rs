@@ -3,6 +3,7 @@
 mod choices;
 mod failures;
 mod pairs;
+mod redundancy;
 mod traffic;
 
 use std::{

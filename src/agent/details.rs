@@ -1,18 +1,18 @@
-//! The warnings about one router's connections.
+//! The details of one router's connections that an operator is shown.
 
 use std::collections::BTreeMap;
 
 use super::tracker::Tracker;
-use crate::model::{ConnectionId, Router, RouterId, Transit, Warnings, route_warnings};
+use crate::model::{ConnectionId, Details, Router, RouterId, Transit, route_warnings};
 
 #[derive(Debug, Default)]
-pub struct RouterWarnings {
-    /// What the supervisor last said of the SAs. It counts only for connections that are up.
-    pub of_sas: Warnings,
-    pub shown: Warnings,
+pub struct RouterDetails {
+    /// What the supervisor last said. Its warnings count only for connections that are up.
+    pub reported: Details,
+    pub shown: Details,
 }
 
-impl RouterWarnings {
+impl RouterDetails {
     /// Logs each kind of warning when a connection gets it. A new detail alone does not count.
     pub fn update(
         &mut self,
@@ -27,15 +27,27 @@ impl RouterWarnings {
             let subnets = tracker.settings.as_ref().map(|settings| &settings.subnets);
             let mut warnings = subnets.map(|subnets| route_warnings(subnets, transit)).unwrap_or_default();
             if tracker.established().is_some() {
-                warnings.extend(self.of_sas.get(&connection).into_iter().flatten().cloned());
+                warnings.extend(self.reported.warnings.get(&connection).into_iter().flatten().cloned());
             }
-            let old = before.get(&connection).map_or(&[][..], Vec::as_slice);
+            let old = before.warnings.get(&connection).map_or(&[][..], Vec::as_slice);
             for warning in warnings.iter().filter(|new| old.iter().all(|old| old.kind != new.kind)) {
                 let project = &router.connections[&connection].labels.project;
                 tracing::warn!(router = %id, project, %connection, kind = %warning.kind, "{}", warning.detail);
             }
             if !warnings.is_empty() {
-                self.shown.insert(connection, warnings);
+                self.shown.warnings.insert(connection, warnings);
+            }
+
+            let sender = self.reported.standbys.get(&connection);
+            self.shown.standbys.extend(sender.map(|&sender| (connection, sender)));
+            match (before.standbys.get(&connection), sender) {
+                (None, Some(sender)) => {
+                    tracing::info!(router = %id, %connection, %sender, "connection stands by")
+                }
+                (Some(_), None) => {
+                    tracing::info!(router = %id, %connection, "connection no longer stands by")
+                }
+                _ => {}
             }
         }
     }

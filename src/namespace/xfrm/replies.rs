@@ -1,0 +1,64 @@
+//! Lets in the replies of a connection that stands by.
+//!
+//! The kernel has one inbound policy for a pair of subnets, and it names one peer. So the firewall marks what a
+//! redundant connection's own peer has sent between its own subnets, and these policies take that from any SA.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use netlink_packet_xfrm::{
+    AF_INET, AF_INET6, IPPROTO_AH, IPPROTO_ESP, Id, Mark, Selector, UserPolicyInfo, UserTemplate,
+    XFRM_MODE_TUNNEL, XFRM_POLICY_FWD, XfrmAttrs, XfrmMessage, policy::ModifyMessage,
+};
+
+use crate::{
+    model::{Protocol, Tunnel},
+    namespace::Namespace,
+};
+
+/// The last byte of each mark is the IPsec protocol's number.
+pub const MARKS: u32 = 0x7670_6e00;
+
+fn protocol(tunnel: &Tunnel) -> u8 {
+    if tunnel.settings.ipsec.protocol == Protocol::Ah { IPPROTO_AH } else { IPPROTO_ESP }
+}
+
+pub fn mark(tunnel: &Tunnel) -> u32 {
+    MARKS | u32::from(protocol(tunnel))
+}
+
+fn policy(family: u16, proto: u8) -> XfrmMessage {
+    let template = UserTemplate {
+        id: Id { proto, ..Id::default() },
+        family,
+        mode: XFRM_MODE_TUNNEL,
+        ..Default::default()
+    };
+    XfrmMessage::UpdatePolicy(ModifyMessage {
+        user_policy_info: UserPolicyInfo {
+            selector: Selector { family, ..Selector::default() },
+            direction: XFRM_POLICY_FWD,
+            ..UserPolicyInfo::default()
+        },
+        nlas: vec![
+            XfrmAttrs::Template(vec![template]),
+            XfrmAttrs::Mark(Mark { value: MARKS | u32::from(proto), mask: u32::MAX }),
+        ],
+    })
+}
+
+impl Namespace {
+    /// The policies may stay when the tunnels have gone, since nothing is marked then.
+    pub(crate) async fn accept_replies(&self, redundant: impl Iterator<Item = &Tunnel>) -> Result<()> {
+        let family = |tunnel: &Tunnel| if tunnel.settings.subnets.is_ipv6() { AF_INET6 } else { AF_INET };
+        let kinds: BTreeSet<_> = redundant.map(|tunnel| (family(tunnel), protocol(tunnel))).collect();
+        if kinds.is_empty() {
+            return Ok(());
+        }
+        self.with_xfrm(move |xfrm| {
+            kinds.into_iter().try_for_each(|(family, proto)| xfrm.change(policy(family, proto)))
+        })
+        .await
+        .context("cannot add the IPsec policy for a standby's replies")
+    }
+}
