@@ -99,7 +99,11 @@ pub fn begins_liveness_check(line: &str) -> bool {
 fn exchange(line: &str) -> Meaning {
     let (heading, payloads) = line.split_once(" [ ").unwrap_or((line, ""));
     let is_received_v1 = heading.starts_with("parsed INFORMATIONAL_V1");
+    // OpenIKED refuses the first child without authenticating, and charon then logs only that an identity is missing.
+    let is_auth_response = heading.starts_with("parsed IKE_AUTH response");
     match payloads {
+        "N(NO_PROP) ]" if is_auth_response => Meaning::Failed(Reason::NoEspProposal),
+        "N(TS_UNACCEPT) ]" if is_auth_response => Meaning::Failed(Reason::SelectorsRefused),
         "N(NO_PROP) ]" if is_received_v1 => Meaning::Failed(Reason::NoIkeProposal),
         "HASH N(NO_PROP) ]" if is_received_v1 => Meaning::Failed(Reason::NoEspProposal),
         "]" | "HASH N(DPD) ]" | "HASH N(DPD_ACK) ]" => Meaning::Chatter,
@@ -135,6 +139,9 @@ mod tests {
             ("parsed INFORMATIONAL_V1 request 7 [ HASH N(NO_PROP) ]", Failed(NoEspProposal)),
             ("received TS_UNACCEPTABLE notify, no CHILD_SA built", Failed(SelectorsRefused)),
             ("received NO_ADDITIONAL_SAS notify, no CHILD_SA built", Failed(NoEspProposal)),
+            ("parsed IKE_AUTH response 1 [ N(NO_PROP) ]", Failed(NoEspProposal)),
+            ("parsed IKE_AUTH response 1 [ N(TS_UNACCEPT) ]", Failed(SelectorsRefused)),
+            ("parsed IKE_AUTH response 1 [ IDr AUTH N(NO_PROP) ]", Other),
             ("received INVALID_SYNTAX notify error", Failed(NoIkeProposal)),
             ("DPD check timed out, enforcing DPD action", Failed(DeadPeer)),
             ("KDF_PRF with PRF_AES128_CMAC not supported", Failed(LocalFailure)),
