@@ -4,7 +4,7 @@ export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
-.PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-release test-shipping
+.PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
 .PHONY: deb chaos fuzz bench scale churn lint advisories
 
 build:
@@ -38,6 +38,10 @@ test-kernel: build
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
 	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
 	KERNEL=1 DRIVER=starter tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
+
+test-peers: build
+	tests/lab/setup lab kernel peers
+	KERNEL=1 tests/lab/check -m peers $(ARGS)
 
 test-release: build
 	tests/lab/setup lint lab test kernel

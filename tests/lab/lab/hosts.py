@@ -13,6 +13,7 @@ TOOLS = Path(os.environ["LAB_TOOLS"])
 CLOUD = Path(__file__).resolve().parent.with_name("cloud")
 CONTROL_ADDRESS = "192.0.2.1"
 SITE_ADDRESS = "198.18.0.1"
+NAT_ADDRESS = "198.18.0.251"
 WORKERS = {"api", "rpc"}
 serial = itertools.count()
 

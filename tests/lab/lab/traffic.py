@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-from .hosts import LAB, enter, serial, sh
+from .hosts import LAB, NAT_ADDRESS, enter, serial, sh
 from .waiting import PATIENCE, soon
 
 
@@ -83,6 +83,25 @@ def blocked(match):
 def withheld(match):
     """Has the site drop its own packets to the external network that meet an nftables match."""
     return _site_rule(f"{match} drop", "postrouting")
+
+
+@contextlib.contextmanager
+def behind_nat():
+    """Gives the site a private address, which the external network sees as NAT_ADDRESS.
+
+    That address serves nothing else, because the kernel translates only the flows that are new to it.
+    """
+    private = "172.16.0.1"
+    rules = f"""add table ip nat
+        add chain ip nat in {{ type nat hook prerouting priority -100; }}
+        add chain ip nat out {{ type nat hook postrouting priority 100; }}
+        add rule ip nat in ip daddr {NAT_ADDRESS} udp dport {{ 500, 4500 }} dnat to {private}
+        add rule ip nat out ip saddr {private} snat to {NAT_ADDRESS}"""
+    sh("site", f"ip addr replace {private} dev ext; nft '{rules}'")
+    try:
+        yield private
+    finally:
+        sh("site", f"nft delete table ip nat; ip addr del {private}/32 dev ext")
 
 
 @contextlib.contextmanager
