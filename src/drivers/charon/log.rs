@@ -1,5 +1,7 @@
 //! What a line of charon's log means. Before 6.0.3 its events give no reason for a failure. No I/O.
 
+use std::collections::BTreeSet;
+
 use crate::{
     drivers::events::Meaning,
     model::{Reason, owner},
@@ -57,6 +59,33 @@ const FAILURES: &[(Reason, &[&str])] = &[
         ],
     ),
 ];
+
+/// Anyone on the Internet can make charon begin an IKE SA.
+const MAX_FOLLOWED: usize = 256;
+const FOUND_NAT: [&str; 3] =
+    ["local host is behind NAT", "remote host is behind NAT", "faking NAT situation"];
+/// The third message of main mode is the first that depends on the key.
+const UNANSWERED_IDENTITY: &str = "sending retransmit 2 of request message ID 0, seq 3";
+
+/// The IKE SAs that have moved to port 4500.
+#[derive(Default)]
+pub(crate) struct Context(BTreeSet<u64>);
+
+impl Context {
+    /// Libreswan ignores a main mode that it cannot decrypt. The same silence through NAT may be a blocked port.
+    pub fn meaning(&mut self, ike: u64, line: &str) -> Meaning {
+        if FOUND_NAT.iter().any(|start| line.starts_with(start)) {
+            self.0.insert(ike);
+            if self.0.len() > MAX_FOLLOWED {
+                self.0.pop_first();
+            }
+        }
+        if line == UNANSWERED_IDENTITY && !self.0.contains(&ike) {
+            return Meaning::Failed(Reason::AuthenticationFailed);
+        }
+        meaning(line)
+    }
+}
 
 pub fn meaning(line: &str) -> Meaning {
     let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
@@ -124,6 +153,14 @@ mod tests {
                 expected
             );
         }
+    }
+
+    #[test]
+    fn silence_at_the_first_encrypted_message_is_a_wrong_key_unless_the_port_has_changed() {
+        let mut context = Context::default();
+        context.meaning(2, "remote host is behind NAT");
+        let meanings = [1, 2].map(|ike| context.meaning(ike, UNANSWERED_IDENTITY));
+        assert_eq!(meanings, [Failed(AuthenticationFailed), Retransmit(2)]);
     }
 
     #[test]

@@ -152,6 +152,10 @@ fn failure(text: &str, is_half_open: bool) -> Option<Reason> {
     if state.ends_with("ESTABLISHED_IKE_SA") {
         return has_timed_out.then_some(Reason::DeadPeer);
     }
+    // A peer may ignore a main mode that it cannot decrypt, and pluto itself then suspects the key.
+    if state.ends_with("MAIN_I3") && event.starts_with("retransmission; will wait 4 ") {
+        return Some(Reason::AuthenticationFailed);
+    }
     let is_first =
         ["PARENT_I1", "IKE_SA_INIT_I", "MAIN_I1", "AGGR_I1"].iter().any(|first| state.ends_with(first));
     (is_first && (has_timed_out || event.starts_with("retransmission; will wait 4 ")))
@@ -202,6 +206,13 @@ mod tests {
             }
             assert!(events.contains(&Event::SasChanged));
         }
+    }
+
+    #[test]
+    fn silence_at_the_first_encrypted_message_is_a_wrong_key() {
+        let line =
+            format!("\"{}\" #3: STATE_MAIN_I3: retransmission; will wait 4 seconds for response", id(1));
+        assert!(shows(&events(&line), 1, Meaning::Failed(AuthenticationFailed)));
     }
 
     #[test]

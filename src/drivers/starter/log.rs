@@ -1,7 +1,7 @@
 //! Reads the lines of charon's log file. No I/O.
 
 use crate::drivers::{
-    charon::log::meaning,
+    charon::log::Context,
     events::{Event, LogLine, Meaning},
     templates::LogReader,
 };
@@ -18,12 +18,12 @@ const CHANGES: [&str; 7] = [
 ];
 
 #[derive(Default)]
-pub struct Reader;
+pub struct Reader(Context);
 
 impl LogReader for Reader {
     fn read(&mut self, line: &str) -> Vec<Event> {
         let Some((name, ike, text)) = split(line) else { return Vec::new() };
-        let meaning = meaning(text);
+        let meaning = self.0.meaning(ike, text);
         if meaning == Meaning::Chatter {
             return Vec::new();
         }
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn a_recorded_log_gives_its_failures_and_changes() {
         let log = include_str!("../../../tests/recordings/strongswan-5.9.8/log.txt");
-        let events: Vec<_> = log.lines().flat_map(|line| Reader.read(line)).collect();
+        let events: Vec<_> = log.lines().flat_map(|line| Reader::default().read(line)).collect();
         let failures = events.iter().filter_map(|event| match event {
             Event::Logged(LogLine { name, meaning: Meaning::Failed(reason), .. }) => {
                 Some((name.as_str(), *reason))

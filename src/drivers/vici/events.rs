@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::sas;
 use crate::{
     drivers::{
-        charon::log::{begins_liveness_check, meaning},
+        charon::log::{Context, begins_liveness_check},
         events::{Event, EventSource, LogLine, Meaning},
         state::State,
     },
@@ -24,6 +24,7 @@ const LIST_DEADLINE: Duration = Duration::from_secs(8);
 pub struct Subscription {
     /// The client is taken out while it is paused, and lost if that fails.
     client: Option<Client>,
+    context: Context,
     expects_chatter: bool,
     /// The commands that have been sent and not yet answered.
     open_commands: usize,
@@ -35,7 +36,12 @@ impl Subscription {
         for event in ["ike-updown", "child-updown", "log", "list-sa"] {
             client.subscribe(event).await?;
         }
-        Ok(Self { client: Some(client), expects_chatter: false, open_commands: 0 })
+        Ok(Self {
+            client: Some(client),
+            context: Context::default(),
+            expects_chatter: false,
+            open_commands: 0,
+        })
     }
 
     fn client(&mut self) -> Result<&mut Client, Error> {
@@ -60,7 +66,7 @@ impl Subscription {
 
     fn log_line(&mut self, entry: Section) -> Option<LogLine> {
         let (ike, text) = (entry.parsed("ikesa-uniqueid")?, entry.text("msg"));
-        let meaning = meaning(&text);
+        let meaning = self.context.meaning(ike, &text);
         if meaning == Meaning::Chatter {
             self.expects_chatter |= begins_liveness_check(&text);
             return None;

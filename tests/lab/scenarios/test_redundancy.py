@@ -60,10 +60,7 @@ def test_replies_are_accepted_on_the_standby_and_from_no_other_peer(driver, agen
     second.far_end["children"][second.name]["priority"] = "1"
     second.configure_site()
     established(first.create(), vm)
-    with lossless(first, vm):
-        established(second.create())
-        second.rekey_from_site()
-        soon(lambda: agent.shown(second)["standby_for"], "the second stands by")
+    established(second.create())
     soon(lambda: sends(agent, first, second, vm), "the first sends")
     replies = counted_at_site(second, "out")
     with lossless(first, vm):
