@@ -118,6 +118,8 @@ class OpenIked(Gateway):
         sh("site", "modprobe af_key; id _iked || useradd --system --home-dir /run _iked")
         sh("site", "mkdir -p /etc/iked/private /etc/iked/ca /etc/iked/crls /etc/iked/certs")
         sh("site", "openssl ecparam -genkey -name prime256v1 -noout -out /etc/iked/private/local.key")
+        # On Linux iked leaves the source address to the route, and unlike a real gateway the site has several.
+        sh("site", f"ip route replace {end.cloud} dev ext src {end.address}")
         flows = " ".join(f"from {subnet} to {end.cloud_subnet}" for subnet in end.own_subnets)
         ike, esp = (cipher.replace("aes", "aes-") for cipher in (end.ike, end.esp))
         policy = f"""ikev2 "cloud" {"active" if end.initiates else "passive"} esp {flows}
@@ -132,3 +134,8 @@ class OpenIked(Gateway):
 
     def activate(self):
         soon(lambda: ":4500 " in sh("site", "ss -uln").stdout, "iked listens")
+
+    def lose_power(self):
+        if self.process:
+            sh("site", f"ip route flush exact {self.far_end.cloud}/32")
+        super().lose_power()
