@@ -40,10 +40,11 @@ RUN set -eu; \
     install -d -o neutron -g neutron -m 0750 /etc/neutron /var/lib/neutron
 
 # Even a privileged container gives a user other than root no capabilities, so the file carries them.
+# They are only permitted, so that the file can be run in a container that withholds the optional CAP_SETPCAP.
 # A COPY would store the binary twice: once without them, and once with.
 RUN --mount=type=bind,from=build,source=/out,target=/out \
     install -g neutron -m 0750 /out/bin/neutron-ovn-vpn-agent /usr/local/bin/ && \
-    setcap cap_net_admin,cap_sys_admin,cap_net_bind_service,cap_net_raw,cap_dac_override=ep \
+    setcap cap_net_admin,cap_sys_admin,cap_net_bind_service,cap_net_raw,cap_dac_override,cap_setpcap=p \
         /usr/local/bin/neutron-ovn-vpn-agent
 
 # A Neutron image as the base has the Python agent under the same name.

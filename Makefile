@@ -5,7 +5,7 @@ export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
-.PHONY: deb chaos fuzz bench scale churn lint advisories
+.PHONY: deb chaos fuzz bench bench-sandbox scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -54,8 +54,8 @@ test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:
 	tests/lab/setup rust lab deb shipping aarch64
 	tests/packaging/build
-	tests/lab/check -m shipping -rfEP -k "not real_systemd" $(ARGS)
-	KERNEL=1 tests/lab/check -m shipping -k real_systemd
+	tests/lab/check -m shipping -rfEP -k "not real_systemd and not real_kernel" $(ARGS)
+	KERNEL=1 tests/lab/check -m shipping -k "real_systemd or real_kernel" $(ARGS)
 
 deb: build
 	tests/lab/setup deb
@@ -66,6 +66,9 @@ chaos: build
 
 bench: build
 	tests/lab/with-lab python bench.py $(or $(ARGS),ours=$(AGENT) python=python)
+
+bench-sandbox: build
+	tests/lab/with-lab python bench_sandbox.py $(ARGS)
 
 scale: build
 	tests/lab/setup lab plot

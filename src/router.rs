@@ -13,8 +13,8 @@ use crate::{
     agent::{Event, Trace},
     config::{Additions, Config},
     drivers::{AnyDriver, Observations, RouterContext},
-    model::{Depth, Job, Notify, Outcome, RouterId},
-    namespace::{self, DriftWatch, Namespace, Network},
+    model::{Depth, Job, Notify, Observed, Outcome, RouterId},
+    namespace::{self, DriftWatch, Namespace, NatPorts, Network},
     ovsdb::Switch,
     restore::Store,
     storage,
@@ -30,6 +30,7 @@ pub struct Routers {
     events: UnboundedSender<Event>,
     /// Each watch comes with whether it covers IPv6.
     drift: Mutex<HashMap<RouterId, (DriftWatch, bool)>>,
+    pub(crate) nat_ports: NatPorts,
 }
 
 impl Routers {
@@ -49,6 +50,7 @@ impl Routers {
             stores_routers: config.restore_from_disk,
             events,
             drift: Mutex::default(),
+            nat_ports: NatPorts::default(),
         })
     }
 
@@ -63,6 +65,11 @@ impl Routers {
             .into_iter()
             .map(|id| (id, if running.contains(&id) { Trace::Running } else { Trace::Idle }))
             .collect())
+    }
+
+    /// Returns false if the router has no daemon.
+    pub(crate) fn restart_daemon(&self, id: RouterId) -> bool {
+        self.driver.restart(id) && self.events.send(Event::Drift(id)).is_ok()
     }
 
     pub async fn converge(&self, job: &Job) -> Outcome {
@@ -115,7 +122,13 @@ impl Routers {
         }
         let context = RouterContext { job, namespace: &namespace, directory: &directory, may_start, is_new };
         let error = match self.driver.converge(&context).await {
-            Ok(tunnels) => return Ok(tunnels),
+            Ok(tunnels) => {
+                let uses_nat = |seen: &Observed| matches!(seen, Observed::Up(sas) if sas.nat_traversal);
+                if tunnels.iter().flat_map(Observations::values).any(uses_nat) {
+                    self.nat_ports.hold(&namespace).await;
+                }
+                return Ok(tunnels);
+            }
             Err(error) => error,
         };
         let Ok(Some(tunnels)) = self.driver.salvage(&context).await else { return Err(error) };
@@ -173,6 +186,7 @@ impl Routers {
 
     fn forget(&self, id: RouterId) {
         self.drift.lock().remove(&id);
+        self.nat_ports.release(id);
         self.driver.forget(id);
     }
 }
@@ -199,7 +213,10 @@ async fn stop_daemon(namespace: Option<&Namespace>, directory: &Path) -> Result<
 async fn end_tunnels(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
     namespace::stop_daemons(namespace, directory).await?;
     match namespace {
-        Some(namespace) => namespace.flush_ipsec().await,
+        Some(namespace) => {
+            namespace::remove_cgroup(namespace.router());
+            namespace.flush_ipsec().await
+        }
         None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, OpenOptions},
-    io::{self, Write},
+    io::{self, Read, Seek, SeekFrom, Write},
     os::{
         fd::AsRawFd,
         unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -87,6 +87,34 @@ pub fn socket_path(directory: &Path, name: &str) -> io::Result<(fs::File, String
     let directory = fs::File::open(directory)?;
     let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd());
     Ok((directory, path))
+}
+
+/// Opens a file that a daemon may have swapped for a link, a pipe or a device. `flags` may add `O_PATH`.
+///
+/// The returned path leads to the same file for as long as that is open.
+pub(crate) fn open_untrusted(
+    path: &Path,
+    flags: i32,
+    is_expected: fn(&fs::FileType) -> bool,
+) -> io::Result<(fs::File, String)> {
+    let flags = flags | nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+    if !is_expected(&file.metadata()?.file_type()) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok((file, path))
+}
+
+/// Returns the last 64 KiB of a daemon's log, or nothing if that cannot be read.
+pub(crate) fn tail(path: &Path) -> String {
+    const LENGTH: u64 = 1 << 16;
+    let mut bytes = Vec::new();
+    let _ = open_untrusted(path, 0, fs::FileType::is_file).and_then(|(mut file, _)| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LENGTH)))?;
+        file.take(LENGTH).read_to_end(&mut bytes)
+    });
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The entries of `directory` whose name, less any extension, is a `T`.

@@ -33,7 +33,7 @@ pod:
             initialDelaySeconds: 2
             periodSeconds: 10
             timeoutSeconds: 10
-        # It passes while the control plane is down. A restart drops every tunnel, so it is patient.
+        # It passes while the control plane is down. No tunnel is rekeyed during a restart, so it is patient.
         liveness:
           enabled: true
           params:
@@ -49,3 +49,44 @@ pod:
             periodSeconds: 30
             timeoutSeconds: 15
             failureThreshold: 4
+
+# The kernel carries the tunnels while the agent's pod is replaced. Those through NAT also need a socket, which this holds.
+extraObjects:
+  - apiVersion: apps/v1
+    kind: DaemonSet
+    metadata:
+      name: neutron-ovn-vpn-nat-ports
+    spec:
+      # An upgrade must not replace this pod and the agent's at the same time.
+      updateStrategy:
+        type: OnDelete
+      selector:
+        matchLabels: &labels
+          application: neutron
+          component: ovn-vpn-nat-ports
+      template:
+        metadata:
+          labels: *labels
+        spec:
+          nodeSelector:
+            "{{ .Values.labels.ovs.node_selector_key }}": "{{ .Values.labels.ovs.node_selector_value }}"
+          tolerations:
+            - operator: Exists
+          automountServiceAccountToken: false
+          containers:
+            - name: nat-ports
+              image: "{{ .Values.images.tags.neutron_ovn_vpn }}"
+              imagePullPolicy: "{{ .Values.images.pull_policy }}"
+              command: [neutron-ovn-vpn-agent, hold-nat-ports]
+              securityContext:
+                privileged: true
+                readOnlyRootFilesystem: true
+              volumeMounts:
+                - name: host-run-netns
+                  mountPath: /run/netns
+                  mountPropagation: HostToContainer
+          volumes:
+            - name: host-run-netns
+              hostPath:
+                path: /run/netns
+                type: DirectoryOrCreate

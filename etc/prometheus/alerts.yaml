@@ -100,6 +100,16 @@ groups:
           summary: Some traffic for VPN connection {{ $labels.connection }} leaves in the clear.
           action: Run `neutron-ovn-vpn-agent status {{ $labels.connection }}` on {{ $labels.instance }} for the subnet.
 
+      # The delay leaves time for a planned restart after an update.
+      - alert: NeutronVpnDaemonStale
+        expr: count without (router, program, version) (neutron_vpn_daemon_stale == 1)
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} IPsec daemons on {{ $labels.instance }} run replaced files, or outside the sandbox."
+          action: Run `neutron-ovn-vpn-agent restart-daemons --stale` there.
+
       - alert: NeutronVpnConnectionDegraded
         expr: neutron_vpn_connection_warning{kind=~"missing-pair|narrowed|outside-policy"}
         for: 15m

@@ -22,12 +22,18 @@ impl RouterDetails {
         transit: Option<&Transit>,
     ) {
         let before = std::mem::take(&mut self.shown);
+        if trackers.values().any(Tracker::is_loaded) {
+            self.shown.daemons.clone_from(&self.reported.daemons);
+        }
         for (&connection, tracker) in trackers {
             // Neutron keeps the routes of a disabled connection.
             let subnets = tracker.settings.as_ref().map(|settings| &settings.subnets);
             let mut warnings = subnets.map(|subnets| route_warnings(subnets, transit)).unwrap_or_default();
             if tracker.established().is_some() {
                 warnings.extend(self.reported.warnings.get(&connection).into_iter().flatten().cloned());
+                self.shown
+                    .inherited
+                    .extend(self.reported.inherited.get(&connection).map(|&next| (connection, next)));
             }
             let old = before.warnings.get(&connection).map_or(&[][..], Vec::as_slice);
             for warning in warnings.iter().filter(|new| old.iter().all(|old| old.kind != new.kind)) {

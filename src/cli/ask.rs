@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::grammar::Request;
+use super::{grammar::Request, restart::restart_daemons};
 use crate::{
     config::SocketDirectory,
     logging::escape,
@@ -36,6 +36,7 @@ pub async fn ask(directory: &SocketDirectory, request: Request) -> Result<String
 async fn ask_at(directory: &Path, request: Request) -> Result<String> {
     let question = match &request {
         Request::Status { id, json, .. } => return status(directory, id.as_deref(), *json).await,
+        Request::RestartDaemons(restart) => return restart_daemons(directory, restart).await,
         Request::Health { .. } => Question::Health,
         Request::Logs(target) => Question::Logs(find(directory, &target.connection).await?),
         Request::Reset(target) => Question::Reset(find(directory, &target.connection).await?),
@@ -52,14 +53,14 @@ async fn ask_at(directory: &Path, request: Request) -> Result<String> {
     }
 }
 
-fn refusal(answer: Answer) -> anyhow::Error {
+pub fn refusal(answer: Answer) -> anyhow::Error {
     match answer {
         Answer::Refused(why) => anyhow!(escape(&why)),
         _ => anyhow!("the agent answered another question"),
     }
 }
 
-async fn overview(directory: &Path) -> Result<Overview> {
+pub async fn overview(directory: &Path) -> Result<Overview> {
     observe::ask_overview(directory).await?.map_err(refusal)
 }
 

@@ -37,6 +37,8 @@ pub enum Command {
         #[command(flatten)]
         arguments: Arguments,
     },
+    /// Keep tunnels through NAT receiving while the agent's container is replaced; it runs until SIGTERM
+    HoldNatPorts,
     /// Write the manual pages, one for each subcommand, into a folder
     #[command(hide = true)]
     Manual { folder: std::path::PathBuf },
@@ -78,6 +80,22 @@ pub enum Request {
         #[command(flatten)]
         target: OneConnection,
     },
+    /// Replace the IPsec daemons one at a time, and stop at the first router that does not come back
+    RestartDaemons(Restart),
+}
+
+#[derive(clap::Args)]
+pub struct Restart {
+    /// A router's id, or the start of it; without one, every router
+    pub router: Option<String>,
+    /// Replace only the daemons whose code has been replaced on disk, or that predate the sandbox
+    #[arg(long)]
+    pub stale: bool,
+    /// Seconds that each router gets to come back
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    pub timeout: u64,
+    #[command(flatten)]
+    arguments: Arguments,
 }
 
 #[derive(clap::Args)]
@@ -93,6 +111,7 @@ impl Request {
         match self {
             Self::Status { arguments, .. } | Self::Health { arguments, .. } => arguments,
             Self::Logs(target) | Self::Reset(target) | Self::PeerConfig { target, .. } => &target.arguments,
+            Self::RestartDaemons(restart) => &restart.arguments,
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod ask;
 mod grammar;
+mod hold;
+mod restart;
 
 use std::{
     io::{self, Write},
@@ -71,6 +73,7 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
         Command::Release { arguments } => {
             return block_on(release(&Config::load(&before.followed_by(arguments))?));
         }
+        Command::HoldNatPorts => block_on(hold::hold_nat_ports())?,
         Command::Manual { folder } => clap_mangen::generate_to(Cli::command(), &folder)
             .with_context(|| format!("cannot write to {}", folder.display()))?,
         Command::Completions { shell } => {

@@ -1,12 +1,25 @@
 //! The options that `Config` lacks. Its fields are all public, so a further one would break its users.
 
-use super::{Error, Exceptions, values::Values};
+use std::path::PathBuf;
+
+use super::{
+    Error, Exceptions,
+    values::{Setting, Values},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Additions {
     /// The driver that the operator has pinned, if any.
     pub driver: Option<DriverKind>,
     pub workarounds: Exceptions,
+    pub sandbox: SandboxOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct SandboxOptions {
+    pub is_off: bool,
+    pub read_only: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +37,23 @@ impl Additions {
             "libreswan" => Some(DriverKind::Libreswan),
             _ => None,
         };
-        Ok(Self { driver, workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))? })
+        let sandbox = SandboxOptions {
+            is_off: !values.get("vpnagent", "sandbox").is_on(),
+            read_only: absolute_paths(values.get("vpnagent", "sandbox_read_only_paths"))?,
+            writable: absolute_paths(values.get("vpnagent", "sandbox_writable_paths"))?,
+        };
+        Ok(Self { driver, workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?, sandbox })
     }
+}
+
+fn absolute_paths(setting: &Setting) -> Result<Vec<PathBuf>, Error> {
+    let read = |item: &String| {
+        let path = PathBuf::from(item);
+        let is_plain =
+            path.is_absolute() && path.file_name().is_some() && !path.iter().any(|part| part == "..");
+        is_plain
+            .then_some(path)
+            .ok_or_else(|| setting.unexpected_item("absolute paths below /, without `..`", item))
+    };
+    setting.list().iter().filter(|item| !item.is_empty()).map(read).collect()
 }

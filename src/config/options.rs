@@ -165,6 +165,13 @@ const VPNAGENT: &[Spec] = &[
         "Sets the three options above for one peer or connection: its `peer_address` or id, and then settings, as \
          in `203.0.113.7 split_narrowed_selectors=false`. A connection's line beats its peer's. Connections that \
          share an IKE SA are strict, or use UDP, if any of them is."),
+    option("sandbox", Boolean, ON,
+        "Confine each IPsec daemon to its own router's files and processes. A change applies to the daemons that \
+         start after it."),
+    option("sandbox_read_only_paths", Kind::List, UNSET,
+        "Further files and folders that a confined daemon may read, such as a plugin or a script outside `/usr`."),
+    option("sandbox_writable_paths", Kind::List, UNSET,
+        "Further files and folders that a confined daemon may write, such as a folder for logs. All daemons share them."),
     option("transit_mtu", Kind::Integer { min: 0, max: 65535 }, is("0"),
         "The MTU of a router's transit port; 0 derives it from the chassis's tunnel interface."),
     option("restore_from_disk", Boolean, OFF,

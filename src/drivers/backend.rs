@@ -10,7 +10,10 @@ use super::{
     selection::{Refusals, Running, Selection},
     state::{Child, Definition, State},
 };
-use crate::model::{ConnectionId, Invalid, Job, Settings, Tunnel};
+use crate::{
+    model::{ConnectionId, Invalid, Job, Settings, Tunnel},
+    namespace::Priority,
+};
 
 pub trait Backend: Send + Sync + 'static {
     /// The daemon's name, for messages.
@@ -24,7 +27,11 @@ pub trait Backend: Send + Sync + 'static {
     fn check(tunnel: &Tunnel) -> Result<(), Invalid>;
     fn follows_policy(child: &Child, settings: &Settings) -> bool;
 
-    /// Returns `None` if the daemon is dead or hung. An error is the agent's own, and no reason to replace it.
+    /// Returns how to outrank the daemon's policies, or `None` if it flushes the kernel's SAs when it starts.
+    fn inherited_priority(&self) -> Option<Priority>;
+    /// Returns text that starts with the running daemon's version.
+    fn version(&self, home: &Home) -> impl Future<Output = Result<String>> + Send;
+    /// Returns `None` if the daemon is dead. Any error but `Silent` is the agent's own, and no reason to replace it.
     fn list(&self, home: &Home) -> impl Future<Output = Result<Option<State>>> + Send;
     /// Returns those `Running::ike_name`s that the daemon has loaded, if it uses them.
     fn loaded_ike_names(&self, _home: &Home) -> impl Future<Output = Result<BTreeSet<String>>> + Send {
@@ -65,6 +72,10 @@ pub trait Backend: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Refusals>> + Send;
     fn events(&self, home: &Home) -> impl Future<Output = Result<Self::Events>> + Send;
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the IPsec daemon does not answer")]
+pub struct Silent;
 
 /// How daemons differ, as far as a decision depends on it.
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::{
     model::{ConnectionId, Job, Observed},
-    namespace::{self, Namespace},
+    namespace::{self, Launch, Namespace, Sandbox},
     storage,
 };
 
@@ -33,12 +33,16 @@ impl RouterContext<'_> {
             namespace::stop_daemons(Some(self.namespace), self.directory).await?;
             self.namespace.flush_ipsec().await?;
         }
+        self.clear_directory()
+    }
+
+    pub(crate) fn clear_directory(&self) -> Result<()> {
         storage::remove(self.directory)?;
         storage::create_directory(self.directory)
     }
 
     pub(crate) fn home(&self) -> Home {
-        Home { namespace: self.namespace.clone(), directory: self.directory.into() }
+        Home { namespace: self.namespace.clone(), directory: self.directory.into(), sandbox: None }
     }
 }
 
@@ -47,9 +51,21 @@ impl RouterContext<'_> {
 pub(crate) struct Home {
     pub namespace: Namespace,
     pub directory: PathBuf,
+    /// What every router's daemon may see, unless the sandbox is off.
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Home {
+    /// Prepares the daemon or one of its control programs, which can write only in the router's run directory.
+    pub fn launch(&self, program: impl Into<PathBuf>) -> Launch {
+        let mut sandbox = self.sandbox.clone();
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.read_only.push(self.directory.clone());
+            sandbox.writable.push(self.run());
+        }
+        Launch::new(program).confined_to(sandbox)
+    }
+
     pub fn etc(&self) -> PathBuf {
         self.directory.join("etc")
     }

@@ -34,6 +34,7 @@ pub use crate::compat::drivers::{Driver, Events, Site, strongswan};
 use crate::{
     config::{Additions, DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
     model::{Notify, RouterId},
+    namespace::Sandbox,
 };
 
 /// The driver that the options select.
@@ -46,8 +47,20 @@ pub(crate) enum AnyDriver {
 impl AnyDriver {
     /// Fails, naming what to install, if the daemon is missing.
     pub fn new(options: &IpsecOptions, additions: &Additions, notify: Notify) -> Result<Self> {
-        let common =
-            Common { notify, workarounds: options.into(), exceptions: additions.workarounds.clone() };
+        let paths = &additions.sandbox;
+        let sandbox = (!paths.is_off).then(|| Sandbox {
+            read_only: [options.strongswan_config_area.clone()]
+                .into_iter()
+                .chain(paths.read_only.clone())
+                .collect(),
+            writable: paths.writable.clone(),
+        });
+        let common = Common {
+            notify,
+            workarounds: options.into(),
+            exceptions: additions.workarounds.clone(),
+            sandbox,
+        };
         match additions.driver {
             Some(kind) => Self::of_kind(kind, options, common),
             None => Self::choose(options, common),
@@ -99,6 +112,15 @@ impl AnyDriver {
             Self::Vici(supervisor) => supervisor.salvage(context).await,
             Self::Starter(supervisor) => supervisor.salvage(context).await,
             Self::Libreswan(supervisor) => supervisor.salvage(context).await,
+        }
+    }
+
+    /// Has the next full pass replace the router's daemon. Returns false if there is none.
+    pub fn restart(&self, router: RouterId) -> bool {
+        match self {
+            Self::Vici(supervisor) => supervisor.restart(router),
+            Self::Starter(supervisor) => supervisor.restart(router),
+            Self::Libreswan(supervisor) => supervisor.restart(router),
         }
     }
 

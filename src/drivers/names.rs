@@ -23,6 +23,21 @@ pub fn of(salt: &str, id: ConnectionId, tunnel: &Tunnel) -> (String, String) {
     (ike_name, format!("{id}_{}", salted_digest(salt, &text, b"")))
 }
 
+/// The kernel's notes are kept under this key.
+pub fn kernel_key(id: ConnectionId) -> u32 {
+    first_bits(&id.to_string())
+}
+
+/// This covers what a child's name covers. The id is the salt, because the daemon's record may be lost.
+pub fn kernel_digest(id: ConnectionId, tunnel: &Tunnel) -> u32 {
+    first_bits(&of(&id.to_string(), id, tunnel).1)
+}
+
+fn first_bits(text: &str) -> u32 {
+    let sum = Sha256::digest(text);
+    u32::from_be_bytes([sum[0], sum[1], sum[2], sum[3]])
+}
+
 fn ike_name(salt: &str, tunnel: &Tunnel) -> String {
     let (settings, ike) = (&tunnel.settings, &tunnel.settings.ike);
     let (interval, timeout) = match (settings.dpd.action, ike.version) {
@@ -65,6 +80,8 @@ mod tests {
         let (ike, child) = names(settings(1));
         assert_eq!(ike, "ike_4e7bf6f00893068e");
         assert_eq!(child, "00000000-0000-0000-0000-000000000301_37bbb8b33b611ec8");
+        let id = connection_id(1);
+        assert_eq!((kernel_key(id), kernel_digest(id, &tunnel(settings(1)))), (0x627f58e3, 0xcb36f456));
         assert_eq!(owner(&child), Some(connection_id(1)));
         assert!(has_digest(&format!("{child}_0")) && !has_digest(&format!("{}_0", connection_id(1))));
     }

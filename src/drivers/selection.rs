@@ -50,6 +50,8 @@ pub struct Running {
     pub is_loaded: bool,
     /// Only a redundant connection has a rank. The lowest is preferred.
     pub rank: Option<usize>,
+    /// INITIAL_CONTACT makes a peer drop its other SAs with us, so a daemon that has inherited some sends none.
+    pub sends_initial_contact: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +89,7 @@ impl Running {
             is_outdated: false,
             is_loaded: false,
             rank: None,
+            sends_initial_contact: true,
         }
     }
 

@@ -1,7 +1,6 @@
 //! Waits for a daemon that has just been started.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,7 +9,8 @@ use anyhow::{Result, bail};
 use nix::unistd::Pid;
 use tokio::time::{Instant, sleep};
 
-use crate::retry::Backoff;
+use super::backend::Silent;
+use crate::{retry::Backoff, storage};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -24,11 +24,13 @@ pub async fn await_answer<T, F: Future<Output = Result<Option<T>>>>(
     let (deadline, mut pauses) = (Instant::now() + DEADLINE, Backoff::exact(pause, pause * 5));
     while Instant::now() < deadline && Path::new(&format!("/proc/{pid}/ns/net")).exists() {
         sleep(pauses.next_delay()).await;
-        if let Some(answer) = ask().await? {
-            return Ok(answer);
+        match ask().await {
+            Ok(Some(answer)) => return Ok(answer),
+            Err(error) if !error.is::<Silent>() => return Err(error),
+            _ => {}
         }
     }
-    let last_line = |path| Some(fs::read_to_string(path).ok()?.lines().last()?.to_owned());
+    let last_line = |path: &PathBuf| Some(storage::tail(path).lines().last()?.to_owned());
     let said = logs.iter().filter_map(last_line).collect::<Vec<_>>().join("; ");
     bail!("{daemon} does not start: {}", if said.is_empty() { "it says nothing" } else { &said })
 }

@@ -49,6 +49,8 @@ pub struct Child {
     pub peer: Option<IpAddr>,
     pub is_v1: bool,
     pub phase: Phase,
+    /// An earlier daemon made it, and only the kernel has it.
+    pub is_inherited: bool,
     /// The peer has narrowed the selectors to some protocols or ports.
     pub is_restricted: bool,
     /// The seconds since it was installed. Where the daemon does not say, the supervisor counts them.

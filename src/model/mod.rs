@@ -23,7 +23,7 @@ pub mod examples;
 pub use connection::{
     Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings,
 };
-pub(crate) use details::{Details, Standbys};
+pub(crate) use details::{DaemonDetails, Details, Standbys, Successor, Wall};
 pub use identity::Identity;
 pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};

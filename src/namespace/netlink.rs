@@ -10,14 +10,15 @@ use rtnetlink::{
 /// The length of the header that starts each netlink message.
 pub const HEADER: usize = 16;
 
+pub fn request(kind: u16, flags: u16, payload: &[u8]) -> Vec<u8> {
+    let (length, flags) = ((HEADER + payload.len()) as u32, NLM_F_REQUEST | flags);
+    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], payload].concat()
+}
+
 /// Sends a request in the calling thread's namespace, and returns the whole reply.
 pub fn exchange(protocol: isize, kind: u16, flags: u16, payload: &[u8]) -> io::Result<Vec<u8>> {
-    let length = (HEADER + payload.len()) as u32;
-    let flags = NLM_F_REQUEST | flags;
-    let request =
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], payload].concat();
     let socket = Socket::new(protocol)?;
-    socket.send_to(&request, &SocketAddr::new(0, 0), 0)?;
+    socket.send_to(&request(kind, flags, payload), &SocketAddr::new(0, 0), 0)?;
     let (reply, _) = socket.recv_from_full()?;
     if u16::from_ne_bytes(field(&reply, 4)?) == NLMSG_ERROR {
         let code = i32::from_ne_bytes(field(&reply, HEADER)?);

@@ -72,6 +72,7 @@ impl Metrics {
         );
         registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
         add_agent(&mut registry, &overview.snapshot, now);
+        add_daemons(&mut registry, overview);
         add_connections(&mut registry, overview);
         let mut text = String::new();
         // Writing to a string cannot fail.
@@ -99,6 +100,19 @@ fn add_agent(registry: &mut Registry, snapshot: &Snapshot, now: Timestamp) {
         let age: Gauge<f64, AtomicU64> =
             add(registry, "last_sync_age_seconds", "Time since Neutron last listed our routers");
         age.set(now.duration_since(last).as_secs_f64());
+    }
+}
+
+fn add_daemons(registry: &mut Registry, overview: &Overview) {
+    let stale: Family<Labels, Gauge> =
+        add(registry, "daemon_stale", "Whether the IPsec daemon runs replaced code, or predates the sandbox");
+    for (router, daemon) in &overview.details.daemons {
+        let labels = vec![
+            ("router", router.to_string()),
+            ("program", daemon.program.clone()),
+            ("version", daemon.version.clone()),
+        ];
+        stale.get_or_create(&labels).set(daemon.stale.into());
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     logging::needs_escape,
     model::{
-        ConnectionId, Details, RouterId, Warning,
+        ConnectionId, DaemonDetails, Details, RouterId, Successor, Warning,
         snapshot::{ConnectionState, LinkStates, Snapshot},
     },
 };
@@ -44,6 +44,7 @@ struct Printed<'a> {
 struct PrintedRouter<'a> {
     id: RouterId,
     problem: &'a Option<String>,
+    daemon: Option<&'a DaemonDetails>,
     connections: Vec<PrintedConnection<'a>>,
 }
 
@@ -53,6 +54,7 @@ struct PrintedConnection<'a> {
     state: &'a ConnectionState,
     warnings: &'a [Warning],
     standby_for: Option<ConnectionId>,
+    inherited: Option<Successor>,
 }
 
 impl Overview {
@@ -63,6 +65,15 @@ impl Overview {
     /// Returns the connection that sends in this one's place.
     pub fn standby_for(&self, id: ConnectionId) -> Option<ConnectionId> {
         self.details.standbys.get(&id).copied()
+    }
+
+    /// Returns `None` unless the connection depends on an inherited SA.
+    pub fn successor_of(&self, id: ConnectionId) -> Option<Successor> {
+        self.details.inherited.get(&id).copied()
+    }
+
+    pub fn daemon_of(&self, id: RouterId) -> Option<&DaemonDetails> {
+        self.details.daemons.get(&id)
     }
 
     /// serde_json leaves DEL, the C1 controls and the marks that reorder text as they are, so they become `\u`
@@ -86,10 +97,12 @@ impl Overview {
             state,
             warnings: self.warnings_of(state.id),
             standby_for: self.standby_for(state.id),
+            inherited: self.successor_of(state.id),
         };
         let routers = snapshot.routers.iter().map(|router| PrintedRouter {
             id: router.id,
             problem: &router.problem,
+            daemon: self.daemon_of(router.id),
             connections: router.connections.iter().map(connection).collect(),
         });
         Printed {

@@ -21,7 +21,7 @@ use tokio::{
 
 use super::Overview;
 use crate::{
-    model::{ConnectionId, Details, snapshot::Snapshot},
+    model::{ConnectionId, Details, RouterId, snapshot::Snapshot},
     storage,
 };
 
@@ -53,6 +53,14 @@ pub struct Asked {
     pub reply: oneshot::Sender<Answer>,
 }
 
+/// `Question` as it crosses the socket, where there are more.
+#[derive(Serialize, Deserialize)]
+enum Request {
+    RestartDaemon(RouterId),
+    #[serde(untagged)]
+    Other(Question),
+}
+
 /// `Answer` as it crosses the socket, where a status has more than a snapshot.
 #[derive(Serialize, Deserialize)]
 enum Reply {
@@ -67,11 +75,25 @@ pub(crate) struct MainLoop {
     questions: UnboundedSender<Asked>,
     /// The main loop sets these whenever it answers with a snapshot.
     pub details: Arc<Mutex<Details>>,
+    /// This has a router's daemon replaced, and returns false if there is none.
+    restart: Arc<dyn Fn(RouterId) -> bool + Send + Sync>,
 }
 
 impl MainLoop {
     pub fn new(questions: UnboundedSender<Asked>) -> Self {
-        Self { questions, details: Arc::default() }
+        Self { questions, details: Arc::default(), restart: Arc::new(|_| false) }
+    }
+
+    pub fn restarting_with(self, restart: impl Fn(RouterId) -> bool + Send + Sync + 'static) -> Self {
+        Self { restart: Arc::new(restart), ..self }
+    }
+
+    fn restart(&self, router: RouterId) -> Answer {
+        if !(self.restart)(router) {
+            return Answer::Refused(format!("router {router} has no IPsec daemon on this chassis"));
+        }
+        tracing::info!(%router, "replacing the IPsec daemon at the operator's request");
+        Answer::Text(format!("The daemon of router {router} is being replaced.\n"))
     }
 
     async fn ask(&self, question: Question) -> Option<Reply> {
@@ -127,7 +149,8 @@ async fn serve(mut stream: UnixStream, main_loop: MainLoop) -> Result<()> {
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUESTION)).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
-        Ok(question) => main_loop.ask(question).await.context("the agent is stopping")?,
+        Ok(Request::RestartDaemon(router)) => Reply::Other(main_loop.restart(router)),
+        Ok(Request::Other(question)) => main_loop.ask(question).await.context("the agent is stopping")?,
         Err(_) => Reply::Other(Answer::Refused(
             "the running agent does not know this request; is it another version?".into(),
         )),
@@ -136,18 +159,22 @@ async fn serve(mut stream: UnixStream, main_loop: MainLoop) -> Result<()> {
 }
 
 pub async fn ask(directory: &Path, question: Question) -> Result<Answer> {
-    exchange(directory, question).await
+    exchange(directory, Request::Other(question)).await
+}
+
+pub(crate) async fn ask_restart(directory: &Path, router: RouterId) -> Result<Answer> {
+    exchange(directory, Request::RestartDaemon(router)).await
 }
 
 /// Returns the agent's other answer as the error.
 pub(crate) async fn ask_overview(directory: &Path) -> Result<Result<Overview, Answer>> {
-    Ok(match exchange(directory, Question::Status).await? {
+    Ok(match exchange(directory, Request::Other(Question::Status)).await? {
         Reply::Status(overview) => Ok(*overview),
         Reply::Other(answer) => Err(answer),
     })
 }
 
-async fn exchange<T: DeserializeOwned>(directory: &Path, question: Question) -> Result<T> {
+async fn exchange<T: DeserializeOwned>(directory: &Path, request: Request) -> Result<T> {
     let connect = async {
         let (_directory, path) = storage::socket_path(directory, NAME)?;
         UnixStream::connect(path).await
@@ -159,7 +186,7 @@ async fn exchange<T: DeserializeOwned>(directory: &Path, question: Question) -> 
         )
     })?;
     let exchange = async {
-        stream.write_all(format!("{}\n", serde_json::to_string(&question)?).as_bytes()).await?;
+        stream.write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes()).await?;
         let mut answer = Vec::new();
         stream.read_to_end(&mut answer).await?;
         serde_json::from_slice(&answer).context("the agent's answer is incomplete")

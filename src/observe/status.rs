@@ -7,7 +7,7 @@ use super::{
     table::{Style, Style::Plain, Table},
 };
 use crate::model::{
-    Established, Status,
+    DaemonDetails, Established, Status, Successor,
     snapshot::{ConnectionState, RouterState},
 };
 
@@ -58,6 +58,9 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
     if let Some(problem) = &router.problem {
         table.note(&format!("  Problem: {problem}"));
     }
+    for note in overview.daemon_of(router.id).into_iter().flat_map(daemon_notes) {
+        table.note(&format!("  {note}"));
+    }
     table.row(
         ["CONNECTION", "PROJECT", "PEER", "STATE", "FOR", "IN", "OUT"].map(|title| (title, Style::Bold)),
     );
@@ -82,6 +85,13 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
         for note in notes(connection) {
             table.note(&format!("    {note}"));
         }
+        if let Some(successor) = overview.successor_of(connection.id) {
+            let next = match successor {
+                Successor::Negotiating => "a new one is negotiated",
+                Successor::AwaitsPeer => "the peer negotiates again",
+            };
+            table.note(&format!("    An earlier daemon's SA carries the traffic until {next}."));
+        }
         if let Some(sender) = overview.standby_for(connection.id) {
             table.note(&format!("    Standby: connection {sender} sends for the same subnets."));
         }
@@ -89,6 +99,22 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
             table.note(&format!("    Warning: {}: {}", warning.kind, warning.detail));
         }
     }
+}
+
+fn daemon_notes(daemon: &DaemonDetails) -> Vec<String> {
+    let missing: Vec<_> = daemon.missing_walls.iter().map(|wall| wall.as_str()).collect();
+    let sandbox = match (daemon.sandboxed, &missing[..]) {
+        (false, _) => "no sandbox".into(),
+        (true, []) => "in a sandbox".into(),
+        (true, _) => format!("in a sandbox that lacks: {}", missing.join(", ")),
+    };
+    let why_stale = match &daemon.replaced_files[..] {
+        [] => "it predates the sandbox".into(),
+        [file] => format!("{file} has been replaced"),
+        [file, others @ ..] => format!("{file} and {} more files have been replaced", others.len()),
+    };
+    let stale = daemon.stale.then(|| format!("Stale: {why_stale}. `restart-daemons --stale` replaces it."));
+    [format!("Daemon: {} {}, {sandbox}", daemon.program, daemon.version)].into_iter().chain(stale).collect()
 }
 
 fn notes(connection: &ConnectionState) -> Vec<String> {

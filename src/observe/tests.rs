@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Metrics, Overview, show_overview, show_status};
-use crate::model::{Details, Established, Reason, Status, Warning, WarningKind, examples::*, snapshot::*};
+use crate::model::{
+    DaemonDetails, Details, Established, Reason, Status, Successor, Wall, Warning, WarningKind, examples::*,
+    snapshot::*,
+};
 
 const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
 
@@ -117,10 +120,26 @@ fn a_peers_text_in_a_failures_detail_stays_text() {
 
 fn with_every_warning(snapshot: Snapshot) -> Overview {
     let warnings = WarningKind::ALL.iter().map(|&kind| Warning { kind, detail: HOSTILE.into() });
+    let inherited = [(connection_id(1), Successor::AwaitsPeer)].into();
+    let daemon = DaemonDetails {
+        program: "charon".into(),
+        version: "5.9.8".into(),
+        pid: 7,
+        stale: true,
+        replaced_files: vec![HOSTILE.into()],
+        sandboxed: true,
+        missing_walls: Wall::ALL.into(),
+    };
+    let daemons = [(router_id(1), daemon)].into();
     let warnings = [(connection_id(1), warnings.collect())].into();
     Overview {
         snapshot,
-        details: Details { warnings, standbys: [(connection_id(1), connection_id(2))].into() },
+        details: Details {
+            warnings,
+            standbys: [(connection_id(1), connection_id(2))].into(),
+            inherited,
+            daemons,
+        },
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use sd_notify::NotifyState;
 use tokio::{
     task::JoinSet,
@@ -126,17 +126,26 @@ impl MainLoop {
 
     async fn next_batch(&mut self, deadline: Option<Instant>) -> Result<Vec<Input>> {
         let wake_at = deadline.unwrap_or_else(Instant::now);
+        let mut passed = Vec::new();
         let mut batch = tokio::select! {
             Some(batch) = self.inputs.next() => batch,
-            Some(done) = self.performer.passes.join_next() => vec![Input::Event(done??)],
+            Some(done) = self.performer.passes.join_next() => {
+                passed.push(Input::Event(done??));
+                Vec::new()
+            }
             Some(done) = self.performer.calls.join_next() => vec![Input::Event(done?)],
             () = self.reloader.finished() => vec![Input::Event(Event::Resynchronise)],
             Some(ended) = self.tasks.join_next() => bail!("the {} task has ended", ended?),
             () = sleep_until(wake_at.into()), if deadline.is_some() => Vec::new(),
         };
         while let Some(done) = self.performer.passes.try_join_next() {
-            batch.push(Input::Event(done??));
+            passed.push(Input::Event(done??));
         }
+        if !passed.is_empty() {
+            // A pass sends its details before it ends, and its outcome is read in their light.
+            batch.extend(self.inputs.next().now_or_never().flatten().into_iter().flatten());
+        }
+        batch.extend(passed);
         Ok(batch)
     }
 

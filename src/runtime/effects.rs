@@ -37,14 +37,14 @@ pub struct Performer {
 impl Performer {
     pub fn new(
         neutron: Neutron,
-        routers: Routers,
+        routers: Arc<Routers>,
         pass_runtime: Handle,
         metrics: Metrics,
         announce: Arc<Notify>,
     ) -> Self {
         Self {
             neutron,
-            routers: Arc::new(routers),
+            routers,
             pass_runtime,
             metrics,
             announce,

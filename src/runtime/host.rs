@@ -16,11 +16,13 @@ const NEEDED: [(Capability, &str); 5] = [
     (Capability::CAP_NET_RAW, "for the IPsec daemon's sockets"),
 ];
 const NEEDED_FOR_TAKEOVER: [Capability; 2] = [Capability::CAP_KILL, Capability::CAP_SYS_PTRACE];
-/// Each router holds three descriptors. The daemons inherit this limit, and some close every number below it.
+/// Each router holds up to five descriptors. The daemons inherit this limit, and some close every number below it.
 const OPEN_FILES: u64 = 16384;
 
 pub fn check_capabilities() -> Result<()> {
-    let held = caps::read(None, CapSet::Effective).context("cannot read this process's capabilities")?;
+    let held = caps::read(None, CapSet::Permitted).context("cannot read this process's capabilities")?;
+    // A file whose capabilities are only permitted can be run in a container that withholds the optional ones.
+    caps::set(None, CapSet::Effective, &held).context("cannot use this process's capabilities")?;
     let missing = NEEDED.iter().filter(|(capability, _)| !held.contains(capability));
     let missing: Vec<_> = missing.map(|(capability, purpose)| format!("{capability} ({purpose})")).collect();
     ensure!(missing.is_empty(), "missing capabilities: {}", missing.join(", "));

@@ -62,14 +62,18 @@ pub async fn start(
     let routers = {
         // The tasks and sockets that the driver makes must belong to the pass thread.
         let _context = pass_runtime.enter();
-        Routers::with_notices(config, additions, switch.clone(), chassis_sender.clone(), notify)?
+        Arc::new(Routers::with_notices(config, additions, switch.clone(), chassis_sender.clone(), notify)?)
     };
+    // SAs through NAT that have outlived their daemons receive again from now on, whenever Neutron answers.
+    let holder = routers.clone();
+    pass_runtime.spawn(async move { holder.nat_ports.hold_all().await }).await??;
     // The core must know of leftovers before it judges any answer from Neutron.
     chassis_sender.send(Event::Found(routers.find()?)).ok();
     let restored = restored_routers(config)?;
 
     let mut tasks = JoinSet::new();
-    let main_loop = MainLoop::new(question_sender);
+    let restarter = routers.clone();
+    let main_loop = MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
     let control_socket = state_folder.clone().serve(main_loop.clone())?;
     tasks.spawn(control_socket.map(|()| "control socket"));
     let metrics = Metrics::default();

@@ -1,6 +1,6 @@
 //! Requests, replies and events on charon's control socket.
 
-use std::{io, path::Path, time::Duration};
+use std::{fs::FileType, io, os::unix::fs::FileTypeExt, path::Path, time::Duration};
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -16,6 +16,8 @@ use super::{
 pub(crate) const MAX_REQUEST: usize = 512 << 10;
 /// This leaves room for one IKE SA with some thousands of children.
 const MAX_REPLY: usize = 8 << 20;
+/// A whole list is at most this long.
+const MAX_LIST: usize = 64 << 20;
 const DEADLINE: Duration = Duration::from_secs(8);
 const SOCKET: &str = "charon.vici";
 
@@ -53,6 +55,20 @@ impl Error {
             Self::Refused(..) | Self::Malformed(_) => false,
         }
     }
+
+    /// Whether the daemon is there, but has not answered or has not taken the connection in time.
+    pub(crate) fn means_silent(&self) -> bool {
+        matches!(self, Self::Silent)
+            || matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+impl Message {
+    /// Adds the message to the `length` of a list so far, and fails past the limit.
+    pub(crate) fn within_list(self, length: &mut usize) -> Result<Self, Malformed> {
+        *length += self.len() + size_of::<Self>();
+        if *length > MAX_LIST { Err(Malformed("the list is longer than 64 MiB")) } else { Ok(self) }
+    }
 }
 
 pub enum Packet {
@@ -80,7 +96,9 @@ fn frames(stream: UnixStream) -> FramedRead<UnixStream, LengthDelimitedCodec> {
 impl Client {
     /// `run` is the directory that charon sees as `/var/run`.
     pub async fn connect(run: &Path) -> Result<Self, Error> {
-        let (_directory, path) = crate::storage::socket_path(run, SOCKET)?;
+        // A link could lead to another router's daemon, which would then be given this one's keys.
+        let (_socket, path) =
+            crate::storage::open_untrusted(&run.join(SOCKET), nix::libc::O_PATH, FileType::is_socket)?;
         Ok(Self { frames: frames(UnixStream::connect(path).await?), subscriptions: Vec::new() })
     }
 
@@ -164,11 +182,11 @@ impl Client {
     ) -> Result<(Message, Vec<Message>), Error> {
         let exchange = async {
             self.write(kind, name, request).await?;
-            let mut events = Vec::new();
+            let (mut events, mut length) = (Vec::new(), 0);
             loop {
                 match self.receive().await? {
                     Packet::Reply(reply) => return Ok((reply, events)),
-                    Packet::Log(event) | Packet::Event(event) => events.push(event),
+                    Packet::Log(event) | Packet::Event(event) => events.push(event.within_list(&mut length)?),
                     Packet::Unknown => return Err(Error::Refused(name, "it is unknown".into())),
                 }
             }

@@ -23,6 +23,10 @@ pub struct Malformed(pub(super) &'static str);
 pub struct Message(Bytes);
 
 impl Message {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn decode(bytes: Bytes) -> Result<Self, Malformed> {
         let mut reader = Reader(&bytes);
         while !reader.0.is_empty() {

@@ -118,6 +118,11 @@ pub fn takes(spec: &Spec) -> Takes {
             ],
             &["192.0.2.1", "strict_proposals=true", "192.0.2.1 strict=true", "192.0.2.1 strict_proposals"],
         ),
+        "sandbox_read_only_paths" | "sandbox_writable_paths" => described(
+            "a list with commas of absolute paths",
+            &["", "/opt/a", "/opt/a,/srv/b"],
+            &["a", "/opt/a,b"],
+        ),
         "metrics_listen" => described(
             "empty, or an IP address and a port",
             &["", "127.0.0.1:9469", "[::]:9469"],

@@ -158,6 +158,27 @@ impl Gateway {
         }
     }
 
+    /// Whether the connection depended on an earlier daemon's SA in the last pass.
+    pub fn is_inherited(&mut self, n: u8) -> bool {
+        self.take_notices();
+        let last = self.notices.iter().rev().find_map(|notice| match notice {
+            Notice::Details(details) => Some(details),
+            _ => None,
+        });
+        last.is_some_and(|details| details.inherited.contains_key(&connection_id(n)))
+    }
+
+    pub async fn await_own_sa(&mut self, n: u8) {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.await_up(n).await;
+            if !self.is_inherited(n) {
+                return;
+            }
+            self.await_change(deadline, &format!("connection {n} has an SA of its own")).await;
+        }
+    }
+
     pub async fn await_any_sa(&mut self, n: u8) {
         let deadline = Instant::now() + PATIENCE;
         while !matches!(self.observe(n).await, Observed::Up(_)) {
@@ -257,11 +278,6 @@ impl Gateway {
             kill(pid, signal).unwrap();
         }
         daemons
-    }
-
-    /// Returns the kernel's own list of the router's SAs.
-    pub async fn kernel_sas(&self) -> String {
-        program("ip").args(["xfrm", "state"]).run(&self.host.namespace, b"").await.unwrap()
     }
 
     /// A daemon chooses the modes of its own files, so the folder is what keeps others from those.

@@ -1,4 +1,4 @@
-//! A daemon that dies or hangs is noticed and replaced, and the same connections run in the new one.
+//! A daemon that dies or hangs is noticed and replaced, and its SAs carry on until the new one has its own.
 
 use nix::sys::signal::Signal;
 
@@ -22,14 +22,16 @@ pub async fn a_dead_or_hung_daemon_is_replaced(gateway: &mut Gateway, peer: &mut
     assert_rivals_are_refused(gateway, "at first").await;
 
     for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
-        assert_ne!(gateway.kernel_sas().await, "");
         let old = gateway.signal_daemons(signal).await;
         gateway.await_loss().await;
         gateway.full_pass().await;
 
         let new = gateway.daemons().await;
         assert!(!new.is_empty() && new.is_disjoint(&old), "after {signal}, {old:?} became {new:?}");
-        assert_eq!(gateway.kernel_sas().await, "", "the old daemon's SAs are flushed");
+        for n in working {
+            assert!(gateway.is_inherited(n), "after {signal}, connection {n} keeps its SA");
+            gateway.assert_carries(&settings(n)).await;
+        }
         assert_rivals_are_refused(gateway, &format!("after {signal}")).await;
         reconnect(gateway, peer, &working).await;
     }
@@ -50,7 +52,7 @@ async fn reconnect(gateway: &mut Gateway, peer: &mut Peer, connections: &[u8]) {
     for &n in connections {
         let old = peer.sas(n).await;
         gateway.order(&[(n, INITIATE)]).await;
-        gateway.await_up(n).await;
+        gateway.await_own_sa(n).await;
         assert!(!peer.sas(n).await.is_subset(&old), "the peer has a new SA of connection {n}");
         gateway.assert_carries(&settings(n)).await;
     }

@@ -10,8 +10,9 @@ from pathlib import Path
 import jinja2
 import pytest
 
-from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, established, soon
+from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, behind_nat, established, soon
 from lab.agent import IN_DEBIAN13
+from lab.replacement import Tunnels
 
 STOCK_TEMPLATES = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
 TEMPLATE_OPTIONS = {
@@ -23,6 +24,10 @@ TEMPLATE_OPTIONS = {
 
 # The guest has one chassis, and the servers run outside it.
 NOT_IN_GUEST = {"outage": "it stops servers", "other": "it needs two chassis"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rounds", type=int, default=2, help="how often each replacement of a daemon is repeated")
 
 
 def why_not_in_guest(item):
@@ -213,6 +218,17 @@ def vm(tenant):
 def tunnel(tenant, vm):
     """A connection that is up and carries the VM's traffic."""
     return established(Tunnel(tenant), vm)
+
+
+@pytest.fixture
+def tunnels(agent, tenant, vm):
+    with behind_nat() as private_address:
+        yield Tunnels(agent, tenant, vm, private_address)
+
+
+@pytest.fixture
+def rounds(request):
+    return range(request.config.getoption("rounds"))
 
 
 @pytest.fixture

@@ -109,3 +109,14 @@ tests:
         exp_samples:
           - {labels: '{alertname="NeutronVpnTrafficInTheClear", connection="a"}', value: 1}
           - {labels: '{alertname="NeutronVpnConnectionDegraded", connection="b"}', value: 1}
+
+  - name: stale daemons give one alert for the agent
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_daemon_stale{instance="gw1", router="r", version="5.9.8"}', values: 1x70}
+      - {series: 'neutron_vpn_daemon_stale{instance="gw1", router="s", version="5.9.8"}', values: 1x70}
+      - {series: 'neutron_vpn_daemon_stale{instance="gw2", router="t", version="6.0.1"}', values: 0x70}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="NeutronVpnDaemonStale", instance="gw1"}', value: 1}]

@@ -31,7 +31,12 @@ impl Agent {
                 self.passes.request(id, Depth::Tunnels);
             }
             Notice::PassNeeded => self.passes.request(id, Depth::Tunnels),
-            Notice::Details(details) => hosted.details.reported = details,
+            Notice::Details(details) => {
+                for (connection, tracker) in &mut hosted.trackers {
+                    tracker.set_inherited(details.inherited.contains_key(connection), now);
+                }
+                hosted.details.reported = details;
+            }
             Notice::Idle => {
                 hosted.activity = Activity::Idle;
                 self.passes.request(id, Depth::Tunnels);

@@ -21,8 +21,8 @@ impl Agent {
 
     pub(super) fn on_refresh(&mut self, now: Instant) {
         for (id, hosted) in self.routers.all_hosted() {
-            let has_counters = hosted.trackers.values().any(|tracker| tracker.established().is_some());
-            if has_counters && now > hosted.last_pass_began + COUNTERS_MAX_AGE {
+            // The pass also looks whether the daemon's files have been replaced.
+            if hosted.daemon.is_answering() && now > hosted.last_pass_began + COUNTERS_MAX_AGE {
                 self.passes.request(id, Depth::Tunnels);
             }
         }

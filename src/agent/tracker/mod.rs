@@ -31,6 +31,8 @@ pub struct Tracker {
     seen: Option<Observed>,
     /// When the connection last came up or went down.
     seen_since: Instant,
+    /// An earlier daemon's SA carries the traffic, and the present one has yet to negotiate.
+    is_inherited: bool,
     pub attempts: Attempts,
     /// Until this time, an SA that is still listed does not disprove the last failure.
     failure_stands_until: Instant,
@@ -50,6 +52,7 @@ impl Tracker {
             lookup: None,
             seen: None,
             seen_since: now,
+            is_inherited: false,
             attempts: Attempts::new(now),
             failure_stands_until: now,
             reset: Reset::None,
@@ -113,6 +116,18 @@ impl Tracker {
         }
     }
 
+    fn lacks_own_sa(&self) -> bool {
+        self.established().is_none() || self.is_inherited
+    }
+
+    pub fn set_inherited(&mut self, is_inherited: bool, now: Instant) {
+        if self.is_inherited && !is_inherited {
+            self.attempts.has_tried = false;
+            self.attempts.retry_now(now);
+        }
+        self.is_inherited = is_inherited;
+    }
+
     /// Returns whether the daemon has the connection, up or not.
     pub fn is_loaded(&self) -> bool {
         self.established().is_some()
@@ -158,7 +173,7 @@ impl Tracker {
 
     /// A connection that is up ignores most failures, since it also hears those of others on its IKE SA.
     pub fn failed(&mut self, failure: Failure, now: Instant) {
-        if self.established().is_none() || failure.reason == Reason::DeadPeer {
+        if self.lacks_own_sa() || failure.reason == Reason::DeadPeer {
             self.attempts.failed(failure);
             self.failure_stands_until = now + GRACE;
         }
@@ -168,8 +183,8 @@ impl Tracker {
     /// supervisor asks for its other subnets.
     pub fn next_attempt(&self) -> Option<Instant> {
         let is_refused = matches!(self.seen, Some(Observed::Refused(_)));
-        let lacks_sa = self.established().is_none();
-        (lacks_sa && !is_refused && self.is_enabled && self.initiates()).then_some(self.attempts.due)
+        (self.lacks_own_sa() && !is_refused && self.is_enabled && self.initiates())
+            .then_some(self.attempts.due)
     }
 
     pub fn is_attempt_due(&self, now: Instant) -> bool {
@@ -196,6 +211,7 @@ impl Tracker {
             // The next daemon to answer knows nothing of earlier attempts.
             (false, false) if seen.is_none() => self.attempts.due = now,
             (false, false) => {}
+            (_, true) if self.is_inherited => {}
             (false, true) => self.attempts.succeeded(now),
             (true, false) => {
                 if let Some(settings) = &self.settings {
@@ -203,7 +219,7 @@ impl Tracker {
                 }
             }
             // The SA has outlasted the failure, so it was another IKE SA to the same peer that died.
-            _ if now > self.failure_stands_until => self.attempts.failure = None,
+            _ if now > self.failure_stands_until => self.attempts.succeeded(now),
             _ => {}
         }
         if self.seen.is_none() || before != after {

@@ -12,6 +12,11 @@ use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use super::state::{Child, Phase};
 use crate::model::{Encapsulation, Settings};
 
+/// charon's priority improves by 512 for each bit of prefix, and by less than 400 for a protocol and ports.
+pub fn priority_above((local, peer): (IpNet, IpNet)) -> u32 {
+    400_000 - 512 * (u32::from(local.prefix_len()) + u32::from(peer.prefix_len())) - 400
+}
+
 pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> bool {
     child.ike_algorithms.suite.follows_ike(ike)
         && child.algorithms.suite.follows_ipsec(ipsec, ike.version)

@@ -5,16 +5,11 @@ mod log;
 mod on_demand;
 mod status;
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability};
+use ipnet::IpNet;
 use nix::unistd::Uid;
 use tokio::time::sleep;
 
@@ -29,7 +24,7 @@ use super::{
 use crate::{
     config::IpsecOptions,
     model::{ConnectionId, Invalid, Settings, Tunnel, owner},
-    namespace::{self, Launch, find_program},
+    namespace::{self, Launch, Priority, find_program},
     storage,
 };
 
@@ -140,6 +135,20 @@ impl Backend for Pluto {
         dialect::follows_policy(child, settings)
     }
 
+    fn inherited_priority(&self) -> Option<Priority> {
+        (self.templates.version < Some(5)).then_some(priority_above)
+    }
+
+    async fn version(&self, home: &Home) -> Result<String> {
+        let status = ask(home, self.whack(home, &["--status"])).await?.unwrap_or_default();
+        Ok(status
+            .split_once("pluto_version=")
+            .context("pluto does not give its version")?
+            .1
+            .trim_start_matches('v')
+            .into())
+    }
+
     async fn list(&self, home: &Home) -> Result<Option<State>> {
         let listing = ask(home, self.whack(home, &["--status"])).await?;
         let Some(mut state) = listing.as_deref().and_then(status::parse) else { return Ok(None) };
@@ -166,14 +175,16 @@ impl Backend for Pluto {
             storage::write(&etc.join(name), text)?;
         }
         let database = ["-N", "-d", "sql:/etc/nss", "--empty-password"];
-        launch(home, &self.certutil).args(database).run(&home.namespace, b"").await?;
+        // It runs unconfined, as NSS reads /proc to learn of FIPS mode. No daemon has touched the folder yet.
+        launch(home, &self.certutil).confined_to(None).args(database).run(&home.namespace, b"").await?;
 
         let command = launch(home, self.programs.join("pluto"))
+            .mount(etc.join("nss"), "/etc/nss")
             .args(["--nofork", "--config", "/etc/pluto.conf", "--secretsfile", "/etc/ipsec.secrets"])
             .args(["--rundir", "/run/pluto", "--nssdir", "/etc/nss", "--logfile", "/run/pluto.log"])
             .args(["--nhelpers", "0"])
             // pluto exits when an audit record is refused, as it is without CAP_AUDIT_WRITE.
-            .args((!may_audit()).then_some("--log-no-audit"));
+            .args((home.sandbox.is_some() || !may_audit()).then_some("--log-no-audit"));
         let output = home.directory.join("pluto.out");
         let pid = command.start_daemon(&home.namespace, &home.directory, &output).await?;
         let logs = [output, home.run().join(LOG)];
@@ -182,7 +193,8 @@ impl Backend for Pluto {
     }
 
     async fn shut_down(&self, home: &Home) -> Result<()> {
-        ask(home, self.whack(home, &["--shutdown"])).await?;
+        // One that does not answer is signalled afterwards.
+        let _ = ask(home, self.whack(home, &["--shutdown"])).await;
         let options = &self.templates.options.pluto;
         let mut pause = options.shutdown_check_timeout;
         for _ in 0..options.shutdown_check_retries {
@@ -225,7 +237,7 @@ impl Backend for Pluto {
             }
             // Version 4's addconn shows pluto's answer only on a terminal, and succeeds regardless.
             let said = last_words(&output);
-            let why = refusal(&said, name).or_else(|| refusal(&log_tail(&home.run().join(LOG)), name));
+            let why = refusal(&said, name).or_else(|| refusal(&storage::tail(&home.run().join(LOG)), name));
             let why = why.or((!output.status.success()).then_some(said));
             refusals.extend(owner(name).zip(why.map(|why| Invalid(format!("Libreswan refuses it: {why}")))));
         }
@@ -270,7 +282,13 @@ impl Backend for Pluto {
 
 /// The program sees the router's files as `/etc` and `/run`.
 fn launch(home: &Home, program: impl Into<PathBuf>) -> Launch {
-    Launch::new(program).mount(home.etc(), "/etc").mount(home.run(), "/run")
+    home.launch(program).mount_read_only(home.etc(), "/etc").mount(home.run(), "/run")
+}
+
+/// Version 4 ranks a permanent connection by its local and then its peer prefix, and ends the number in a 1.
+fn priority_above((local, peer): (IpNet, IpNet)) -> u32 {
+    let [local, peer] = [local, peer].map(|subnet| 128 - u32::from(subnet.prefix_len()));
+    (0b1101 << 16 | local << 8 | peer) << 1
 }
 
 /// A daemon that is not root gets only the capabilities that IPsec needs.
@@ -281,11 +299,6 @@ fn may_audit() -> bool {
 
 fn major_version(said: &str) -> Option<u32> {
     said.split_once("Libreswan ")?.1.trim_start_matches('v').split('.').next()?.parse().ok()
-}
-
-fn log_tail(path: &Path) -> String {
-    let log = fs::read(path).unwrap_or_default();
-    String::from_utf8_lossy(&log[log.len().saturating_sub(1 << 16)..]).into_owned()
 }
 
 fn refusal(text: &str, name: &str) -> Option<String> {

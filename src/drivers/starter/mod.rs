@@ -29,7 +29,7 @@ use super::{
 use crate::{
     config::IpsecOptions,
     model::{Invalid, Settings, Tunnel, owner},
-    namespace::{self, Launch},
+    namespace::{self, Launch, Priority},
     retry::Backoff,
     storage,
 };
@@ -123,7 +123,7 @@ impl Starter {
             sleep(pause.next_delay()).await;
         }
         // Without it charon can take no more changes, so the next pass starts both anew.
-        namespace::stop_daemons(Some(&home.namespace), &home.directory).await?;
+        namespace::kill_daemons(&home.namespace, &home.directory).await?;
         bail!("the starter does not load ipsec.conf")
     }
 }
@@ -140,6 +140,15 @@ impl Backend for Starter {
 
     fn follows_policy(child: &Child, settings: &Settings) -> bool {
         charon::follows_policy(child, settings)
+    }
+
+    fn inherited_priority(&self) -> Option<Priority> {
+        Some(charon::priority_above)
+    }
+
+    async fn version(&self, home: &Home) -> Result<String> {
+        let status = ask(home, self.stroke(home, &["statusall"])).await?.unwrap_or_default();
+        Ok(status.split_once("Swan ").context("charon does not give its version")?.1.into())
     }
 
     async fn list(&self, home: &Home) -> Result<Option<State>> {
@@ -166,6 +175,8 @@ impl Backend for Starter {
         let pid = command.start_daemon(&home.namespace, &home.directory, &output).await?;
         let logs = [output, home.run().join(LOG)];
         await_answer((Self::DAEMON, pid), &logs, Duration::from_millis(40), || self.list(home)).await?;
+        // In a sandbox the starter has written 1, and `ipsec stop` would signal the host's first process.
+        storage::write(&home.run().join("starter.charon.pid"), format!("{pid}\n"))?;
         self.await_conn(home, &last).await
     }
 
@@ -180,7 +191,7 @@ impl Backend for Starter {
 
         let daemons = namespace::daemons(Some(&home.namespace), &home.directory).await?;
         if !daemons.iter().any(|&(_, name)| name == "starter") {
-            namespace::stop_daemons(Some(&home.namespace), &home.directory).await?;
+            namespace::kill_daemons(&home.namespace, &home.directory).await?;
             bail!("the starter has ended, so charon can take no changes and is replaced");
         }
         // The starter then loads the sections that differ, and charon reads its settings and opens its logs.
@@ -232,7 +243,7 @@ impl Backend for Starter {
 
 /// The program sees the router's files as `/etc` and `/var/run`.
 fn launch(home: &Home, program: impl Into<PathBuf>) -> Launch {
-    Launch::new(program).mount(home.etc(), "/etc").mount(home.run(), "/var/run")
+    home.launch(program).mount_read_only(home.etc(), "/etc").mount(home.run(), "/var/run")
 }
 
 fn skipped(check: &Output) -> Refusals {

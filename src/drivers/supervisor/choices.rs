@@ -23,6 +23,9 @@ pub type Choices = BTreeSet<String>;
 /// Each key comes with whether it is to be among the choices.
 pub type Switches = BTreeMap<String, bool>;
 
+/// The daemon started beside the SAs of an earlier one. Taking this back would give each peer a second IKE SA.
+const HAS_INHERITED: &str = "has inherited";
+
 /// Connections with the same ends must choose alike, since they share an IKE SA and a key.
 fn key_of_ends(choice: &str, running: &Running) -> String {
     let tunnel = &running.tunnel;
@@ -99,6 +102,10 @@ pub fn shifts(selection: &Selection, children: &[&Child]) -> Switches {
     all.map(|running| (shift_key(running), !running.timers.is_shifted)).collect()
 }
 
+pub fn at_start(inherits: bool) -> Switches {
+    [(HAS_INHERITED.into(), inherits)].into()
+}
+
 /// The SAs that are taken over were made with the identities as the server sends them.
 pub fn inherited(selection: &Selection) -> Switches {
     selection.running.values().map(|running| (spelling_key(running), true)).collect()
@@ -126,8 +133,9 @@ pub fn apply(
     abilities: Abilities,
 ) -> Choices {
     let is_chosen = |key: &String| switches.get(key).copied().unwrap_or_else(|| stored.contains(key));
-    let mut chosen = Choices::new();
+    let mut chosen = Choices::from_iter(Some(HAS_INHERITED.into()).filter(is_chosen));
     for (&id, running) in &mut selection.running {
+        running.sends_initial_contact = !chosen.contains(HAS_INHERITED);
         let key = spelling_key(running);
         if running.other_spelling().is_some() && is_chosen(&key) {
             running.spelling = Spelling::AsSent;

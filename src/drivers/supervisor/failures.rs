@@ -236,6 +236,8 @@ impl<'a> Peer<'a> {
             if failure.reason != Reason::NoResponse {
                 memory.failures.insert(id, failure.reason);
             }
+            needs_pass |= failure.reason == Reason::AuthenticationFailed
+                && memory.inheritance.failed_to_authenticate(id);
             if running.rank.is_some() {
                 memory.turns.failed(id, now);
                 needs_pass = true;

@@ -8,8 +8,8 @@ use std::{
 };
 
 use super::{
-    counters::Counters, duplicates::Duplicates, pairs::Pairs, redundancy::Redundancy, stalls::Stalls,
-    successors::Successors, turns::Turns,
+    counters::Counters, duplicates::Duplicates, inheritance::Inheritance, pairs::Pairs,
+    redundancy::Redundancy, stalls::Stalls, successors::Successors, turns::Turns,
 };
 use crate::{
     drivers::{
@@ -33,6 +33,7 @@ pub struct Memory {
     pub counters: Counters,
     pub redundancy: Redundancy,
     pub turns: Turns,
+    pub inheritance: Inheritance,
     duplicates: Duplicates,
     children: BTreeMap<u64, Sighting>,
     /// The connections that have a child, by the name of its IKE SA, which can outlive whoever gave it that name.
@@ -107,7 +108,10 @@ impl Memory {
 
     /// Whether there may be something to renew, to end or to take back a warning about.
     pub fn needs_pass(&self, state: &State) -> bool {
-        self.counters.has_news() || self.duplicates.has_excess(state) || self.redundancy.has_overtaken(state)
+        self.counters.has_news()
+            || self.duplicates.has_excess(state)
+            || self.redundancy.has_overtaken(state)
+            || !self.inheritance.is_empty()
     }
 
     /// Returns when a pass is needed even if the daemon reports nothing.
@@ -117,6 +121,7 @@ impl Memory {
             self.stalls.next_look(now),
             self.counters.next_look(now),
             self.redundancy.next_look(),
+            self.inheritance.next_look(),
         ]
         .into_iter()
         .flatten()

@@ -1,12 +1,13 @@
 //! Decides what happens to each router's daemon, whichever back end carries it out.
 //!
 //! A pass lists the SAs, applies the configuration if that may have changed, ends SAs, and starts attempts.
-//! This file, `sas` and `watcher` do the I/O. The other files decide, and do none.
+//! This file, `replacement`, `sas` and `watcher` do the I/O. The other files decide, and do none.
 
 mod choices;
 mod counters;
 mod duplicates;
 mod failures;
+mod inheritance;
 mod load_plan;
 mod loggers;
 mod memory;
@@ -16,6 +17,7 @@ mod redundancy;
 #[cfg(test)]
 #[path = "../../../tests/release/records.rs"]
 mod released;
+mod replacement;
 mod sa_plan;
 mod sas;
 mod select;
@@ -29,15 +31,16 @@ mod warnings;
 mod watcher;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::{choices::Switches, loggers::log, record::Record, watcher::Watcher};
+use self::{choices::Switches, loggers::log, record::Record, replacement::Identity, watcher::Watcher};
 use super::{
     backend::{Backend, Loaded, RenderInput, Rendered},
     context::{Home, Observations, RouterContext},
@@ -48,6 +51,7 @@ use super::{
 use crate::{
     config::{Exceptions, Workarounds},
     model::{ConnectionId, Depth, Details, Invalid, Job, Notify, Order, RouterId, Standbys},
+    namespace::Sandbox,
 };
 
 pub struct Supervisor<B> {
@@ -61,6 +65,7 @@ pub struct Common {
     pub notify: Notify,
     pub workarounds: Workarounds,
     pub exceptions: Exceptions,
+    pub sandbox: Option<Sandbox>,
 }
 
 /// A daemon that has been adopted or started.
@@ -72,6 +77,29 @@ struct Daemon {
     is_current: bool,
     /// What the core was last told.
     details: Details,
+    identity: Option<Identity>,
+    /// This is false once the kernel is known to have no SA of an earlier daemon.
+    may_have_inherited: bool,
+    /// What the kernel was last given to note of the settings.
+    noted: BTreeMap<u32, Option<u32>>,
+    must_restart: bool,
+    early_packets: Option<AbortOnDropHandle<Result<()>>>,
+}
+
+impl Daemon {
+    fn new(watcher: Watcher) -> Self {
+        Self {
+            watcher,
+            applied: None,
+            is_current: false,
+            details: Details::default(),
+            identity: None,
+            may_have_inherited: true,
+            noted: BTreeMap::new(),
+            must_restart: false,
+            early_packets: None,
+        }
+    }
 }
 
 /// What applying the configuration left for later passes.
@@ -95,8 +123,8 @@ impl<B: Backend> Supervisor<B> {
     }
 
     pub async fn converge(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
-        let (job, home) = (context.job, context.home());
-        let listed = if context.is_new { None } else { self.backend.list(&home).await? };
+        let (job, home) = (context.job, self.home(context));
+        let listed = self.list_patiently(context, &home).await?;
         if listed.is_none() {
             // Only a full pass can replace the daemon. Failing brings one, and keeps the watcher until then.
             ensure!(job.depth == Depth::Full || !self.is_watching(job.id), "{} does not answer", B::DAEMON);
@@ -123,7 +151,7 @@ impl<B: Backend> Supervisor<B> {
 
     /// Goes on with the last good configuration, or with whatever the daemon has, less what is no longer wanted.
     pub async fn salvage(&self, context: &RouterContext<'_>) -> Result<Option<Observations>> {
-        let (job, home) = (context.job, context.home());
+        let (job, home) = (context.job, self.home(context));
         // Then it was the daemon that failed, and it has had its time to answer.
         if self.with_daemon(job.id, |daemon| daemon.is_current) == Some(true) {
             return Ok(None);
@@ -141,6 +169,10 @@ impl<B: Backend> Supervisor<B> {
         let state = self.list(&home, &applied.unlisted).await?;
         let state = self.end_sas(&home, job, &selection, &applied.unlisted, state).await?;
         self.negotiate(&home, job, &selection, &state).await.map(Some)
+    }
+
+    fn home(&self, context: &RouterContext<'_>) -> Home {
+        Home { sandbox: self.common.sandbox.clone(), ..context.home() }
     }
 
     fn with_daemon<T>(&self, router: RouterId, act: impl FnOnce(&mut Daemon) -> T) -> Option<T> {
@@ -198,6 +230,10 @@ impl<B: Backend> Supervisor<B> {
         };
         let previous = self.with_daemon(job.id, begin).flatten();
         let (mut record, is_takeover) = open_record::<B>(job, home, listed.as_ref())?;
+        let inherits = listed.is_none() && self.inherit_sas(context, home).await?;
+        if listed.is_none() {
+            switches.extend(choices::at_start(inherits));
+        }
         let loaded_ike_names =
             if listed.is_some() { self.backend.loaded_ike_names(home).await? } else { BTreeSet::new() };
         let mut selection =
@@ -224,7 +260,22 @@ impl<B: Backend> Supervisor<B> {
                 log!(error, B, "driver", "{fault}; what runs is left as it is");
             }
         }
-        let mut state = self.ensure_running(context, home, listed, &rendered, &mut record).await?;
+        let mut state = match listed {
+            Some(state) if self.may_stay(context, &state, &rendered, &record).await? => state,
+            listed => {
+                if listed.is_some() {
+                    self.forget(job.id);
+                    self.backend.shut_down(home).await?;
+                }
+                if inherits {
+                    context.clear_directory()?
+                } else {
+                    context.clear().await?
+                }
+                record.choices.clone_from(&chosen);
+                self.start(home, &rendered, &mut record).await?
+            }
+        };
 
         if B::ABILITIES.holds_redundant_sas {
             home.namespace.accept_replies(job.redundant().into_iter().map(|(_, tunnel)| tunnel)).await?;
@@ -240,6 +291,9 @@ impl<B: Backend> Supervisor<B> {
         }
         // Watching comes before listing, so that no change falls between the two.
         self.watch(home).await?;
+        if inherits {
+            self.hold_early_packets(home).await;
+        }
         if must_load {
             state = self.list(home, &loaded.unlisted).await?;
             plan.note_refusals(&selection, &state, loaded.refusals, B::DAEMON);
@@ -270,23 +324,26 @@ impl<B: Backend> Supervisor<B> {
         Ok((applied, state))
     }
 
-    /// Starts a daemon if none runs. One that started with other settings is replaced once it carries nothing.
-    async fn ensure_running(
+    /// A daemon that started with other settings is replaced once its router carries nothing.
+    async fn may_stay(
         &self,
         context: &RouterContext<'_>,
+        state: &State,
+        rendered: &Rendered<B::Configuration>,
+        record: &Record,
+    ) -> Result<bool> {
+        Ok(record.setup == rendered.digests.setup
+            || !state.children.is_empty()
+            || !context.may_start
+            || context.namespace.has_live_sas().await?)
+    }
+
+    async fn start(
+        &self,
         home: &Home,
-        listed: Option<State>,
         rendered: &Rendered<B::Configuration>,
         record: &mut Record,
     ) -> Result<State> {
-        if let Some(state) = listed {
-            if record.setup == rendered.digests.setup || !state.children.is_empty() || !context.may_start {
-                return Ok(state);
-            }
-            self.forget(context.job.id);
-            self.backend.shut_down(home).await?;
-        }
-        context.clear().await?;
         record.note_start(&rendered.digests.setup);
         record.write(&home.directory, B::ABILITIES.interface)?;
         self.backend.start(home, &rendered.configuration).await?;
@@ -299,10 +356,7 @@ impl<B: Backend> Supervisor<B> {
         if !self.is_watching(router) {
             let watcher =
                 Watcher::start(self.backend.clone(), home.clone(), self.common.notify.clone()).await?;
-            self.daemons.lock().insert(
-                router,
-                Daemon { watcher, applied: None, is_current: false, details: Details::default() },
-            );
+            self.daemons.lock().insert(router, Daemon::new(watcher));
         }
         Ok(())
     }

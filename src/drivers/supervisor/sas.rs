@@ -1,6 +1,6 @@
 //! The part of a pass that acts on the SAs: ending some, renewing and starting others, and summing them up.
 
-use std::{sync::Arc, time::Instant};
+use std::{borrow::Cow, sync::Arc, time::Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -13,7 +13,9 @@ use crate::{
         selection::Selection,
         state::{Child, Definition, State},
     },
-    model::{ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId},
+    model::{
+        ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId, Settings,
+    },
 };
 
 impl<B: Backend> Supervisor<B> {
@@ -52,6 +54,7 @@ impl<B: Backend> Supervisor<B> {
         selection: &Selection,
         state: &State,
     ) -> Result<Observations> {
+        self.settle_inherited(home, job, state).await?;
         let (memory, now) = (self.memory(job.id), Instant::now());
         let mut starts = memory.lock().pairs.starts(selection, state, &job.orders, B::ABILITIES, now);
         let mut renewals: Vec<_> =
@@ -89,19 +92,30 @@ impl<B: Backend> Supervisor<B> {
                 );
             }
         }
-        self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, state, now));
-        Ok(observe::<B>(selection, state))
+        if job.depth == Depth::Full {
+            self.note_settings(home, job, selection).await;
+            self.identify(home).await;
+        }
+
+        let mut carrying = Cow::Borrowed(state);
+        for child in memory.lock().inheritance.as_children() {
+            carrying.to_mut().children.push(child);
+        }
+        self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, &carrying, now));
+        Ok(observe::<B>(selection, &carrying))
     }
 
     /// Tells the core of changed details, and has it come back when more is due.
     fn follow_up(&self, daemon: &mut Daemon, job: &Job, selection: &Selection, state: &State, now: Instant) {
         let memory = daemon.watcher.memory.clone();
-        let warnings = warnings::all(selection, state, &memory.lock(), B::follows_policy);
+        let warnings = warnings::all(selection, state, &memory.lock(), follows_policy::<B>);
         let mut standbys = memory.lock().redundancy.standbys(state);
         standbys.extend(&selection.waiting);
-        let details = Details { warnings, standbys };
+        let inherited = memory.lock().inheritance.dependents(job);
+        let daemons = daemon.identity.iter().map(|identity| (job.id, self.describe(identity))).collect();
+        let details = Details { warnings, standbys, inherited, daemons };
         // The core may have forgotten the router since the last full pass.
-        if details != daemon.details || (job.depth == Depth::Full && details != Details::default()) {
+        if details != daemon.details || job.depth == Depth::Full {
             daemon.details = details.clone();
             (self.common.notify)(job.id, Notice::Details(details));
         }
@@ -110,13 +124,18 @@ impl<B: Backend> Supervisor<B> {
     }
 }
 
+/// Nothing tells how an inherited SA's IKE SA was made.
+fn follows_policy<B: Backend>(child: &Child, settings: &Settings) -> bool {
+    child.is_inherited || B::follows_policy(child, settings)
+}
+
 fn observe<B: Backend>(selection: &Selection, state: &State) -> Observations {
     let observe = |id: ConnectionId| {
         if let Some(why) = selection.refused.get(&id) {
             return Observed::Refused(why.clone());
         }
         let settings = selection.running.get(&id).map(|running| &*running.tunnel.settings);
-        let follows_policy = |child: &_| settings.is_none_or(|settings| B::follows_policy(child, settings));
+        let follows_policy = |child: &_| settings.is_none_or(|settings| follows_policy::<B>(child, settings));
         let Some(mut established) = state.established(id, follows_policy) else { return Observed::Down };
         if let Some(settings) = settings {
             established.missing_pairs = state.uncovered(id, &settings.subnets);

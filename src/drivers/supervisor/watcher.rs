@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{failures::Exchanges, loggers::log, memory::Memory};
 use crate::{
     drivers::{
-        backend::Backend,
+        backend::{Backend, Silent},
         context::Home,
         events::{Event, EventSource},
         selection::Selection,
@@ -123,6 +123,7 @@ impl<B: Backend> Follower<B> {
         let mut state = match listed {
             Ok(Some(state)) => state,
             Ok(None) => bail!("{} does not answer", B::DAEMON),
+            Err(error) if error.is::<Silent>() => return Err(error),
             // The fault is ours, such as a failed fork, and the pass that follows will report it.
             Err(_) => {
                 self.tell(Notice::SasChanged);

@@ -1,7 +1,7 @@
 //! A daemon's events, as its log file shows them.
 
 use std::{
-    fs::{self, File},
+    fs::{self, FileType},
     io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     pin::Pin,
@@ -80,11 +80,11 @@ struct Log {
 
 impl Log {
     fn from_its_end(path: PathBuf) -> Self {
-        Self { offset: fs::metadata(&path).map_or(0, |file| file.len()), path }
+        Self { offset: fs::symlink_metadata(&path).map_or(0, |file| file.len()), path }
     }
 
     fn new_lines(&mut self) -> io::Result<String> {
-        let mut file = File::open(&self.path)?;
+        let (mut file, opened) = crate::storage::open_untrusted(&self.path, 0, FileType::is_file)?;
         let length = file.metadata()?.len();
         let tail = length.saturating_sub(MAX_LOG_BYTES);
         let start = if length < self.offset { tail } else { self.offset.max(tail) };
@@ -99,7 +99,7 @@ impl Log {
         if length > MAX_LOG_BYTES {
             let last_part = read_from(tail)?;
             // By name, because closing a file that we had opened for writing would look like the daemon's death.
-            nix::unistd::truncate(&self.path, 0)?;
+            nix::unistd::truncate(opened.as_str(), 0)?;
             self.offset = 0;
             let _ = crate::storage::write(&self.path.with_added_extension("1"), last_part);
         }
@@ -109,7 +109,7 @@ impl Log {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::{fs::File, io::Write, os::unix::fs::symlink};
 
     use super::*;
 
@@ -130,5 +130,19 @@ mod tests {
         assert_eq!(after("three\n"), "three\n");
         assert_eq!(path.metadata().unwrap().len(), 6);
         assert_eq!(path.with_added_extension("1").metadata().unwrap().len(), MAX_LOG_BYTES);
+    }
+
+    #[test]
+    fn a_link_or_a_pipe_in_the_place_of_the_log_is_neither_read_nor_emptied() {
+        let directory = tempfile::tempdir().unwrap();
+        let [link, pipe, other] = ["link", "pipe", "other"].map(|name| directory.path().join(name));
+        fs::write(&other, "a key\n".repeat(500_000)).unwrap();
+        symlink(&other, &link).unwrap();
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        for path in [link, pipe] {
+            assert_eq!(crate::storage::tail(&path), "");
+            assert!(Log { path, offset: 0 }.new_lines().is_err());
+        }
+        assert_eq!(other.metadata().unwrap().len(), 3_000_000);
     }
 }

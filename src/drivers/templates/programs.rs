@@ -5,20 +5,20 @@ use std::{process::Output, time::Duration};
 use anyhow::Result;
 use tokio::time::timeout;
 
-use crate::{drivers::context::Home, namespace::Launch};
+use crate::{
+    drivers::{backend::Silent, context::Home},
+    namespace::Launch,
+};
 
-/// A daemon that takes longer to answer is hung.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Returns what a control program prints, or `None` if it fails or gets no answer.
+/// Returns what a control program prints, or `None` if it fails. Without an answer, the error is `Silent`.
 pub async fn ask(home: &Home, launch: Launch) -> Result<Option<String>> {
     if !home.etc().is_dir() || !home.run().is_dir() {
         return Ok(None);
     }
-    let Ok(output) = timeout(ANSWER_DEADLINE, launch.output(&home.namespace, b"")).await else {
-        return Ok(None);
-    };
-    let output = output?;
+    let output =
+        timeout(ANSWER_DEADLINE, launch.output(&home.namespace, b"")).await.map_err(|_| Silent)??;
     Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 

@@ -59,6 +59,7 @@ pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Val
             "strict_proposals": options.strict_proposals,
             "split_narrowed_selectors": options.split_narrowed_selectors,
             "force_udp_encapsulation": options.force_udp_encapsulation,
+            "initial_contact": selection.running.values().all(|running| running.sends_initial_contact),
             "detailed_logging": options.detailed_logging,
         },
     })

@@ -3,7 +3,7 @@
 use std::{mem, path::Path, pin::Pin, time::Duration};
 
 use anyhow::Result;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::sas;
 use crate::{
@@ -95,12 +95,13 @@ impl EventSource for Subscription {
     async fn check(&mut self) -> Result<(Vec<Event>, Option<State>)> {
         self.send("list-sas", &Request::default()).await?;
         let (mut events, mut listed) = (Vec::new(), Vec::new());
+        let (deadline, mut length) = (Instant::now() + LIST_DEADLINE, 0);
         while self.open_commands > 0 {
-            match timeout(LIST_DEADLINE, self.client()?.receive_named())
-                .await
-                .map_err(|_| Error::Silent)??
-            {
-                (name, Packet::Event(sa)) if name == "list-sa" => listed.push(sa),
+            match timeout_at(deadline, self.client()?.receive_named()).await.map_err(|_| Error::Silent)?? {
+                (name, Packet::Event(sa)) if name == "list-sa" => listed.push(sa.within_list(&mut length)?),
+                (_, Packet::Log(entry)) => {
+                    events.extend(self.translate(Packet::Log(entry.within_list(&mut length)?)))
+                }
                 (_, packet) => events.extend(self.translate(packet)),
             }
         }

@@ -5,13 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, kill};
 
 use crate::{
     drivers::context::Home,
-    namespace::{self, Launch},
-    storage,
+    namespace, storage,
     vici::{Client, Request},
 };
 
@@ -30,6 +29,17 @@ impl<'a> Handover<'a> {
         let names = text.lines().filter_map(|line| line.strip_prefix("conn ")).map(str::trim);
         let names = names.filter(|name| !name.starts_with(['%', '-'])).map(Into::into).collect();
         Ok(Some(Self { home, names, stroke: programs.join("stroke") }))
+    }
+
+    /// A charon cannot outlive a starter that is the first process of its sandbox, so the next pass replaces both.
+    pub async fn check(&self) -> Result<()> {
+        let Home { namespace, directory, .. } = self.home;
+        let daemons = namespace::daemons(Some(namespace), directory).await?;
+        if daemons.iter().any(|&(pid, name)| name == "starter" && namespace::is_first_process(pid)) {
+            namespace::kill_daemons(namespace, directory).await?;
+            bail!("the starter's charon is replaced by one that VICI drives");
+        }
+        Ok(())
     }
 
     pub async fn withdraw(&self, client: &mut Client) -> Result<()> {
@@ -55,7 +65,7 @@ impl<'a> Handover<'a> {
     }
 
     async fn stroke(&self, arguments: &[&str]) -> Result<()> {
-        let launch = Launch::new(&self.stroke).args(arguments).mount(self.home.run(), "/var/run");
+        let launch = self.home.launch(&self.stroke).args(arguments).mount(self.home.run(), "/var/run");
         launch.env("STRONGSWAN_CONF", "/dev/null").run(&self.home.namespace, b"").await?;
         Ok(())
     }

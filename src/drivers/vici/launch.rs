@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use crate::{
     drivers::{charon::Installation, context::Home, startup::await_answer},
-    namespace::Launch,
     storage,
     vici::Client,
 };
@@ -35,7 +34,7 @@ pub async fn start(installation: &Installation, home: &Home, config_area: &Path)
     // Debian's AppArmor profile lets charon read /run/charon.*, and nothing else there.
     storage::write(&run.join("charon.conf"), configuration(installation, config_area))?;
     // The pid file's path is compiled in, so each charon needs a /var/run of its own.
-    let launch = Launch::new(installation.programs.join("charon")).mount(&run, "/var/run");
+    let launch = home.launch(installation.programs.join("charon")).mount(&run, "/var/run");
     let launch = launch.env("STRONGSWAN_CONF", "/var/run/charon.conf");
     // Its threads are nearly always idle, and glibc would give each a heap of its own.
     let launch = launch.env("MALLOC_ARENA_MAX", "1");

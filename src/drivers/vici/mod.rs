@@ -14,7 +14,9 @@ use anyhow::{Result, ensure};
 
 use self::{events::Subscription, handover::Handover, layout::Layout, load::Load};
 use super::{
-    backend::{Abilities, Backend, Changes, Endings, Interface, Loaded, RenderInput, Rendered, Sa, Start},
+    backend::{
+        Abilities, Backend, Changes, Endings, Interface, Loaded, RenderInput, Rendered, Sa, Silent, Start,
+    },
     charon::{self, Installation, limits},
     context::Home,
     selection::{Refusals, Selection},
@@ -23,6 +25,7 @@ use super::{
 use crate::{
     config::IpsecOptions,
     model::{Invalid, Settings, Tunnel},
+    namespace::Priority,
     vici::{Client, Error, Request},
 };
 
@@ -87,10 +90,20 @@ impl Backend for Vici {
         charon::follows_policy(child, settings)
     }
 
+    fn inherited_priority(&self) -> Option<Priority> {
+        Some(charon::priority_above)
+    }
+
+    async fn version(&self, home: &Home) -> Result<String> {
+        let reply = Client::connect(&home.run()).await?.command("version", &Request::default()).await?;
+        Ok(reply.root().text("version").into())
+    }
+
     async fn list(&self, home: &Home) -> Result<Option<State>> {
         let list = async { Client::connect(&home.run()).await?.list("list-sas", "list-sa").await };
         match list.await {
             Ok(listed) => Ok(Some(sas::parse(&listed))),
+            Err(error) if error.means_silent() => Err(Silent.into()),
             Err(error) if error.means_dead() => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -112,6 +125,9 @@ impl Backend for Vici {
     async fn load(&self, home: &Home, Changes { selection, .. }: &Changes<'_, ()>) -> Result<Loaded> {
         let client = &mut Client::connect(&home.run()).await?;
         let handover = Handover::detect(home, &self.installation.programs)?;
+        if let Some(handover) = &handover {
+            handover.check().await?;
+        }
         let (mut layout, mut refusals) = self.arrange(client, selection).await?;
         let load = Load::within_limits(&mut layout, &selection.salt, &mut refusals);
         let kept = selection.kept.iter().chain(refusals.keys()).copied().collect();

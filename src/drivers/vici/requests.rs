@@ -69,7 +69,10 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member]) -> Request {
         .with("encap", yes(workarounds.force_udp_encapsulation))
         .with("keyingtries", 1)
         // The agent alone ends duplicates. INITIAL_CONTACT goes by identity, and would end a namesake's SA.
-        .with("unique", if namesakes.is_empty() { "no" } else { "never" })
+        .with(
+            "unique",
+            if namesakes.is_empty() && members[0].running.sends_initial_contact { "no" } else { "never" },
+        )
         .with("rekey_time", rekey)
         .with("reauth_time", reauthenticate)
         .with("over_time", lifetime.margin())

@@ -42,6 +42,7 @@ fn child(ike: Section, sa: Section) -> Option<Child> {
         peer: ike.parsed("remote-host"),
         is_v1,
         phase,
+        is_inherited: false,
         is_restricted: sa.list("local-ts").chain(sa.list("remote-ts")).any(|text| text.contains('[')),
         age: sa.parsed("install-time"),
         had_own_exchange: false,

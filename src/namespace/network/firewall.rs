@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::{mtu, plan::Link};
 use crate::{
-    model::{Subnets, Tunnel, is_any_peer},
-    namespace::{netlink, netns::Namespace, processes::Launch, xfrm::replies},
+    model::{Subnets, Tunnel},
+    namespace::{netlink, netns::Namespace, processes::Launch},
 };
 
 const NFT_MSG_GETGEN: u16 = 10 << 8 | 16;
@@ -64,42 +64,12 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     )
 }
 
-/// Returns further rules, which mark the replies of redundant connections for the policies of `xfrm::replies`.
-pub fn reply_rules<'a>(redundant: impl Iterator<Item = &'a Tunnel>) -> String {
-    let rule = |tunnel: &Tunnel| {
-        let (subnets, gateway, mark) = (&tunnel.settings.subnets, tunnel.peer, replies::mark(tunnel));
-        let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
-        let outer = if gateway.is_ipv6() { "ip6" } else { "ip" };
-        format!(
-            "        {ip} saddr {peer} {ip} daddr {local} ipsec in {outer} saddr {gateway} meta mark set {mark}\n"
-        )
-    };
-    let rules: String = redundant.filter(|tunnel| !is_any_peer(tunnel.peer)).map(rule).collect();
-    if rules.is_empty() {
-        return rules;
-    }
-    // Open vSwitch would keep the mark, and OVN's router policies can match on one.
-    format!(
-        r#"table inet neutron_vpn {{
-    chain replies {{
-        type filter hook prerouting priority mangle; policy accept;
-{rules}    }}
-    chain unmark {{
-        type filter hook forward priority mangle; policy accept;
-        meta mark & 0xffffff00 == {} meta mark set 0
-    }}
-}}
-"#,
-        replies::MARKS
-    )
-}
-
-fn family(subnets: &Subnets) -> &'static str {
+pub fn family(subnets: &Subnets) -> &'static str {
     if subnets.is_ipv6() { "ip6" } else { "ip" }
 }
 
 /// nft refuses a set whose members overlap.
-fn set(subnets: &[IpNet]) -> String {
+pub fn set(subnets: &[IpNet]) -> String {
     let members: Vec<_> = IpNet::aggregate(&subnets.to_vec()).iter().map(IpNet::to_string).collect();
     format!("{{ {} }}", members.join(", "))
 }
@@ -113,18 +83,22 @@ pub async fn ensure(
     namespace: &Namespace,
     netlink: &Handle,
     lo: &Link,
-    (rules, optional): (&str, &str),
+    (rules, optional): (&str, &[String]),
 ) -> Result<()> {
-    let all = [rules, optional].concat();
+    let all = rules.to_owned() + &optional.concat();
     let digest = hex::encode(&Sha256::digest(&all)[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
     };
     if lo.alias != record()? {
-        if let Err(error) = load(nft, namespace, &all).await {
+        if load(nft, namespace, &all).await.is_err() {
             load(nft, namespace, rules).await?;
-            tracing::warn!("the firewall lacks its optional rules: {error:#}");
+            for part in optional {
+                if let Err(error) = load(nft, namespace, part).await {
+                    tracing::warn!("the firewall lacks an optional part: {error:#}");
+                }
+            }
         }
         netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?;
     }

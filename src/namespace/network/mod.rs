@@ -5,6 +5,7 @@ mod drift;
 mod firewall;
 mod mtu;
 mod observe;
+mod optional_rules;
 mod plan;
 mod ports;
 mod sysctl;
@@ -79,8 +80,14 @@ impl Network {
         let links = observe::links(ports.inside).await?;
 
         // The firewall comes before forwarding, so that no packet ever leaves in the clear.
-        let rules = firewall::rules(&job.tunnels(), &subnets, transit.external_mtu, internal_mtu);
-        let optional = firewall::reply_rules(job.redundant().into_iter().map(|(_, tunnel)| tunnel));
+        let tunnels = job.tunnels();
+        let rules = firewall::rules(&tunnels, &subnets, transit.external_mtu, internal_mtu);
+        let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
+        let optional = [
+            optional_rules::floods(&tunnels),
+            optional_rules::esp_in_udp(),
+            optional_rules::replies(redundant),
+        ];
         let lo = named(&links, "lo")?;
         firewall::ensure(&self.nft, ports.namespace, ports.inside, lo, (&rules, &optional)).await?;
         sysctl::enable("ipv4/ip_forward")?;
@@ -208,8 +215,12 @@ impl Network {
 
     /// Leaves the namespace as the Python agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
-        firewall::load(&find_nft()?, namespace, firewall::REMOVAL).await
+        load_rules(namespace, firewall::REMOVAL).await
     }
+}
+
+pub(super) async fn load_rules(namespace: &Namespace, script: &str) -> Result<()> {
+    firewall::load(&find_nft()?, namespace, script).await
 }
 
 fn find_nft() -> Result<PathBuf> {

@@ -54,8 +54,18 @@ pub fn routers_with_daemons(routers: &BTreeSet<RouterId>) -> Result<BTreeSet<Rou
 
 /// Ends the router's daemons, with SIGTERM at first, and waits until they are gone.
 pub async fn stop_daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<()> {
+    end(namespace, directory, &[Signal::SIGTERM, Signal::SIGKILL]).await
+}
+
+/// Ends the router's daemons before they can delete an SA or tell a peer, and waits until they are gone.
+pub(crate) async fn kill_daemons(namespace: &Namespace, directory: &Path) -> Result<()> {
+    end(Some(namespace), directory, &[Signal::SIGKILL]).await
+}
+
+async fn end(namespace: Option<&Namespace>, directory: &Path, signals: &[Signal]) -> Result<()> {
     let mut left = Vec::new();
-    for (signal, time_limit) in [(Signal::SIGTERM, GRACE_PERIOD), (Signal::SIGKILL, GRACE_PERIOD * 5)] {
+    for &signal in signals {
+        let time_limit = if signal == Signal::SIGTERM { GRACE_PERIOD } else { GRACE_PERIOD * 5 };
         // Looked up again, because a starter may have replaced its charon meanwhile.
         left = daemons(namespace, directory).await?;
         for &(pid, _) in &left {

@@ -2,11 +2,12 @@
 
 use std::{
     env,
-    ffi::{CString, OsStr, OsString},
+    ffi::{OsStr, OsString},
     fs::File,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Output, Stdio},
+    process::{Command, Output, Stdio},
     time::Duration,
 };
 
@@ -14,23 +15,33 @@ use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability};
 use nix::{
     fcntl::OFlag,
+    libc,
     mount::{MntFlags, MsFlags, mount, umount2},
-    spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn},
-    sys::{signal::SigSet, stat::Mode},
-    unistd::{Pid, Uid},
+    sys::{
+        signal::{SigHandler, Signal, signal},
+        stat::Mode,
+    },
+    unistd::{Pid, Uid, setsid},
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
 
-use super::{daemons::OWNER_VARIABLE, reaper};
+use super::{
+    daemons::OWNER_VARIABLE,
+    reaper,
+    sandbox::{self, InnerWalls, Mount, Sandbox},
+};
 use crate::namespace::netns::{self, Namespace, detach_mounts};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
-/// glibc and musl know this flag, but nix does not.
-const POSIX_SPAWN_SETSID: PosixSpawnFlags = PosixSpawnFlags::from_bits_retain(0x80);
+/// A command may pass on whatever a daemon tells it.
+const MAX_OUTPUT: u64 = 64 << 20;
 
-const DAEMON_CAPABILITIES: &[Capability] =
+pub(super) const DAEMON_CAPABILITIES: &[Capability] =
     &[Capability::CAP_NET_ADMIN, Capability::CAP_NET_BIND_SERVICE, Capability::CAP_NET_RAW];
 /// Commands may have to reach the control socket of a daemon that root started.
 const COMMAND_CAPABILITIES: &[Capability] = &[Capability::CAP_NET_ADMIN, Capability::CAP_DAC_OVERRIDE];
@@ -52,7 +63,8 @@ pub struct Launch {
     program: PathBuf,
     arguments: Vec<OsString>,
     environment: Vec<(OsString, OsString)>,
-    mounts: Vec<(PathBuf, PathBuf)>,
+    mounts: Vec<Mount>,
+    sandbox: Option<Sandbox>,
     expects_root: bool,
 }
 
@@ -63,6 +75,7 @@ impl Launch {
             arguments: Vec::new(),
             environment: vec![("PATH".into(), search_path())],
             mounts: Vec::new(),
+            sandbox: None,
             expects_root: false,
         }
     }
@@ -79,8 +92,19 @@ impl Launch {
 
     /// Shows the program `source` in place of `target`. Mounts are made in the order given.
     pub fn mount(mut self, source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
-        self.mounts.push((source.into(), target.into()));
+        self.mounts.push(Mount { source: source.into(), target: target.into(), is_writable: true });
         self
+    }
+
+    /// In a sandbox the program cannot write there, and this mount comes before all writable ones.
+    pub(crate) fn mount_read_only(mut self, source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        self.mounts.push(Mount { source: source.into(), target: target.into(), is_writable: false });
+        self
+    }
+
+    /// A daemon gets every wall of the sandbox. A command gets its files, since a daemon can plant links for it.
+    pub(crate) fn confined_to(self, sandbox: Option<Sandbox>) -> Self {
+        Self { sandbox, ..self }
     }
 
     /// Marks a program that needs only capabilities, but refuses to start unless `getuid` returns 0.
@@ -107,18 +131,19 @@ impl Launch {
         let shown = self.to_string();
         let spawn = move || {
             self.prepare_thread(COMMAND_CAPABILITIES)?;
-            let mut command = Command::new(&self.program);
-            command.args(&self.arguments).env_clear().envs(self.environment).kill_on_drop(true);
+            let mut command = tokio::process::Command::from(self.command());
+            command.kill_on_drop(true);
             Ok(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
         };
         let run = async {
             let mut child = namespace.run(spawn).await?;
-            let stdin = child.stdin.take();
+            let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
             // A program that fails early closes its input, and its exit status says more than EPIPE.
             let feed = async move { stdin?.write_all(input).await.ok() };
-            let (_, output) =
-                timeout(COMMAND_DEADLINE, futures::future::join(feed, child.wait_with_output())).await?;
-            anyhow::Ok(output?)
+            let ending = async { tokio::try_join!(child.wait(), read_all(stdout), read_all(stderr)) };
+            let (_, ended) = timeout(COMMAND_DEADLINE, futures::future::join(feed, ending)).await?;
+            let (status, stdout, stderr) = ended?;
+            anyhow::Ok(Output { status, stdout, stderr })
         };
         run.await.with_context(|| format!("cannot run {shown}"))
     }
@@ -133,45 +158,44 @@ impl Launch {
             let flags =
                 OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_APPEND | OFlag::O_CLOEXEC;
             let output = nix::fcntl::open(&output, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+            let mut command = launch.command();
+            command.stdin(File::open("/dev/null")?).stdout(output.try_clone()?).stderr(output);
             launch.prepare_thread(DAEMON_CAPABILITIES)?;
-            launch.spawn_detached(output.as_raw_fd())
+            let walls = launch.sandbox.is_some().then(|| InnerWalls::prepare(DAEMON_CAPABILITIES));
+            command.envs(walls.as_ref().map(|_| (sandbox::VARIABLE, "1")));
+            spawn_detached(command, walls)
         };
         let pid = namespace.run(spawn).await.with_context(|| format!("cannot start {shown}"))?;
         reaper::reap_later(pid);
         Ok(pid)
     }
 
-    fn spawn_detached(&self, output: i32) -> Result<Pid> {
-        let mut files = PosixSpawnFileActions::init()?;
-        let nothing = File::open("/dev/null")?;
-        files.add_dup2(nothing.as_raw_fd(), 0)?;
-        files.add_dup2(output, 1)?;
-        files.add_dup2(output, 2)?;
-        let mut attributes = PosixSpawnAttr::init()?;
-        attributes.set_sigdefault(&SigSet::all())?;
-        attributes.set_flags(POSIX_SPAWN_SETSID | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env_clear().envs(self.environment.iter().cloned());
+        command
+    }
 
-        let arguments =
-            [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(AsRef::as_ref));
-        let arguments: Result<Vec<_>, _> = arguments.map(|word| CString::new(word.as_bytes())).collect();
-        let entry = |(name, value): &(OsString, OsString)| {
-            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
-        };
-        let environment: Result<Vec<_>, _> = self.environment.iter().map(entry).collect();
-        Ok(posix_spawn(&self.program, &files, &attributes, &arguments?, &environment?)?)
+    fn prepare_mounts(&self) -> Result<()> {
+        if self.mounts.is_empty() && self.sandbox.is_none() {
+            return Ok(());
+        }
+        detach_mounts()?;
+        // Otherwise each daemon would hold a copy of every other router's namespace mount.
+        let _ = umount2(netns::DIRECTORY, MntFlags::MNT_DETACH);
+        if let Some(sandbox) = &self.sandbox {
+            return sandbox.enter(&self.program, &self.mounts).context("cannot make the sandbox");
+        }
+        for Mount { source, target, .. } in &self.mounts {
+            mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+                .with_context(|| format!("cannot mount {} on {}", source.display(), target.display()))?;
+        }
+        Ok(())
     }
 
     /// A child inherits the mounts, capabilities and seccomp filter of the thread that starts it.
     fn prepare_thread(&self, capabilities: &[Capability]) -> Result<()> {
-        if !self.mounts.is_empty() {
-            detach_mounts()?;
-            // Otherwise each daemon would hold a copy of every other router's namespace mount.
-            let _ = umount2(netns::DIRECTORY, MntFlags::MNT_DETACH);
-        }
-        for (source, target) in &self.mounts {
-            mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-                .with_context(|| format!("cannot mount {} on {}", source.display(), target.display()))?;
-        }
+        self.prepare_mounts()?;
         if !Uid::effective().is_root() {
             caps::set(None, CapSet::Inheritable, &capabilities.iter().copied().collect())?;
             for &capability in capabilities {
@@ -191,6 +215,35 @@ impl std::fmt::Display for Launch {
         write!(f, "{}", self.program.display())?;
         self.arguments.iter().try_for_each(|argument| write!(f, " {}", argument.display()))
     }
+}
+
+async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe
+        && pipe.take(MAX_OUTPUT + 1).read_to_end(&mut bytes).await? as u64 > MAX_OUTPUT
+    {
+        return Err(io::Error::other("it prints more than 64 MiB"));
+    }
+    Ok(bytes)
+}
+
+#[allow(unsafe_code, reason = "only a process inside a PID namespace can mount its /proc")]
+fn spawn_detached(mut command: Command, walls: Option<InnerWalls>) -> Result<Pid> {
+    let in_child = move || {
+        setsid()?;
+        for each in Signal::iterator() {
+            // A log that reaches the limit on file size must not end the daemon.
+            let handler = if each == Signal::SIGXFSZ { SigHandler::SigIgn } else { SigHandler::SigDfl };
+            // SAFETY: no handler is installed. The kernel refuses SIGKILL and SIGSTOP.
+            let _ = unsafe { signal(each, handler) };
+        }
+        // SAFETY: the call only marks descriptors. A library's, or one that the agent was given, must not reach a daemon.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        walls.as_ref().map_or(Ok(()), InnerWalls::raise)
+    };
+    // SAFETY: the closure makes only system calls, and takes no lock.
+    let child = unsafe { command.pre_exec(in_child) }.spawn()?;
+    Ok(Pid::from_raw(child.id().try_into()?))
 }
 
 /// The filter grants nothing: the kernel goes on checking the real user and its capabilities.

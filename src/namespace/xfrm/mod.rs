@@ -1,13 +1,29 @@
 //! The kernel's IPsec SAs and policies in a namespace.
 
+mod digests;
+mod early_packets;
+mod inherited;
+pub(super) mod nat_port;
 pub(super) mod replies;
 mod socket;
+mod tables;
 
 use anyhow::{Context, Result};
-use netlink_packet_xfrm::{IPSEC_PROTO_ANY, XfrmMessage, policy, state};
+use netlink_packet_xfrm::{IPSEC_PROTO_ANY, Mark, XfrmMessage, policy, state};
 
 use self::socket::Xfrm;
+pub use self::{
+    digests::SettingsDigests,
+    inherited::{InheritedSa, Priority, Retirement, SaId},
+};
 use super::netns::Namespace;
+
+/// The marks of the agent's own policies and packets differ from this only in their last byte.
+pub(super) const MARKS: u32 = 0x7670_6e00;
+
+fn is_own_mark(mark: Mark) -> bool {
+    mark.value & !0xff == MARKS
+}
 
 impl Namespace {
     /// Drops every IPsec SA and policy. They outlive a killed daemon.

@@ -8,43 +8,34 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use netlink_packet_xfrm::{
     AF_INET, AF_INET6, IPPROTO_AH, IPPROTO_ESP, Id, Mark, Selector, UserPolicyInfo, UserTemplate,
-    XFRM_MODE_TUNNEL, XFRM_POLICY_FWD, XfrmAttrs, XfrmMessage, policy::ModifyMessage,
+    XFRM_MODE_TUNNEL, XFRM_POLICY_FWD,
 };
 
+use super::{MARKS, tables::Policy};
 use crate::{
     model::{Protocol, Tunnel},
     namespace::Namespace,
 };
 
-/// The last byte of each mark is the IPsec protocol's number.
-pub const MARKS: u32 = 0x7670_6e00;
-
 fn protocol(tunnel: &Tunnel) -> u8 {
     if tunnel.settings.ipsec.protocol == Protocol::Ah { IPPROTO_AH } else { IPPROTO_ESP }
 }
 
+/// The last byte is the IPsec protocol's number.
 pub fn mark(tunnel: &Tunnel) -> u32 {
     MARKS | u32::from(protocol(tunnel))
 }
 
-fn policy(family: u16, proto: u8) -> XfrmMessage {
+fn policy(family: u16, proto: u8) -> Policy {
     let template = UserTemplate {
         id: Id { proto, ..Id::default() },
         family,
         mode: XFRM_MODE_TUNNEL,
         ..Default::default()
     };
-    XfrmMessage::UpdatePolicy(ModifyMessage {
-        user_policy_info: UserPolicyInfo {
-            selector: Selector { family, ..Selector::default() },
-            direction: XFRM_POLICY_FWD,
-            ..UserPolicyInfo::default()
-        },
-        nlas: vec![
-            XfrmAttrs::Template(vec![template]),
-            XfrmAttrs::Mark(Mark { value: MARKS | u32::from(proto), mask: u32::MAX }),
-        ],
-    })
+    let selector = Selector { family, ..Selector::default() };
+    let info = UserPolicyInfo { selector, direction: XFRM_POLICY_FWD, ..UserPolicyInfo::default() };
+    Policy::new(info, vec![template], Mark { value: MARKS | u32::from(proto), mask: u32::MAX })
 }
 
 impl Namespace {
@@ -56,7 +47,7 @@ impl Namespace {
             return Ok(());
         }
         self.with_xfrm(move |xfrm| {
-            kinds.into_iter().try_for_each(|(family, proto)| xfrm.change(policy(family, proto)))
+            kinds.into_iter().try_for_each(|(family, proto)| xfrm.set_policy(&policy(family, proto)))
         })
         .await
         .context("cannot add the IPsec policy for a standby's replies")

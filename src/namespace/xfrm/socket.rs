@@ -4,7 +4,7 @@ use std::io;
 
 use netlink_packet_xfrm::XfrmMessage;
 use rtnetlink::{
-    packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload},
+    packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload},
     sys::{Socket, SocketAddr, protocols::NETLINK_XFRM},
 };
 
@@ -18,6 +18,14 @@ impl Xfrm {
 
     pub fn change(&self, request: XfrmMessage) -> io::Result<()> {
         self.exchange(request, NLM_F_ACK).map(drop)
+    }
+
+    pub fn get(&self, request: XfrmMessage) -> io::Result<XfrmMessage> {
+        self.exchange(request, NLM_F_ACK)?.pop().ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    pub fn dump(&self, request: XfrmMessage) -> io::Result<Vec<XfrmMessage>> {
+        self.exchange(request, NLM_F_DUMP)
     }
 
     fn exchange(&self, request: XfrmMessage, flags: u16) -> io::Result<Vec<XfrmMessage>> {

@@ -50,12 +50,13 @@ class Agent:
         self.log = LAB / "log" / f"{host}-agent.log"
         self.main_file = LAB / host / "agent.conf"
 
-    def use_driver(self, driver):
+    def use_driver(self, driver, wipe=True):
         """Sets the chassis's `[vpnagent] driver`. A change wipes the chassis, which the old driver has used."""
         text = self.main_file.read_text()
         if f"\ndriver = {driver}\n" in text:
             return self
-        self.wipe()
+        if wipe:
+            self.wipe()
         if driver == "libreswan":
             sh(self.host, f"{WITH_LIBRESWAN} --mount")
         # Every file's vpn_device_driver counts, so a later file could not override this one.
@@ -75,7 +76,7 @@ class Agent:
 
     def ask(self, *words):
         """Runs one of the agent's subcommands."""
-        return subprocess.run([*enter(self.host), *self.argv(*words)], capture_output=True, text=True, timeout=60)
+        return subprocess.run([*enter(self.host), *self.argv(*words)], capture_output=True, text=True, timeout=300)
 
     def status(self):
         """What `status --json` says; nothing while the agent does not answer."""
@@ -85,6 +86,11 @@ class Agent:
         """The tunnel's entry in `status --json`; nothing if it has none."""
         connections = (each for router in self.status().get("routers", []) for each in router["connections"])
         return next((each for each in connections if each["id"] == tunnel.connection.id), {})
+
+    def daemon(self, tenant):
+        """What `status --json` says of the tenant's daemon; nothing if it has none."""
+        routers = self.status().get("routers", [])
+        return next((router["daemon"] for router in routers if router["id"] == tenant.router.id), None) or {}
 
     def reason(self, tunnel):
         return self.shown(tunnel).get("reason")

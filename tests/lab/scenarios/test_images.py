@@ -4,16 +4,18 @@ import json
 import shlex
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
 import yaml
 
-from lab import PATIENCE, Pinger, Tunnel, established, kill, processes, sh, soon, spis
+from lab import PATIENCE, Pinger, Tunnel, enter, established, kill, processes, sh, soon, spis
 from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
 
 # What is shipped pins no driver.
 pytestmark = pytest.mark.driver("auto")
+VALUES = yaml.safe_load((SOURCE / "etc" / "helm" / "values.yaml").read_text())
 
 
 class Image:
@@ -28,8 +30,7 @@ class Image:
         return shlex.join([*own_pids, str(ENTER), str(ROOT), "env", "-i", *self.config["Env"], *user, *words])
 
     def passes(self, probe):
-        values = yaml.safe_load((SOURCE / "etc" / "helm" / "values.yaml").read_text())
-        words = values["pod"]["probes"]["ovn_vpn_agent"]["ovn_vpn_agent"][probe]["params"]["exec"]["command"]
+        words = VALUES["pod"]["probes"]["ovn_vpn_agent"]["ovn_vpn_agent"][probe]["params"]["exec"]["command"]
         return sh("gw1", self.command(words), check=False).returncode == 0
 
 
@@ -77,6 +78,7 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
     established(tunnel, vm)
     assert {user_of(pid) for pid in agent.daemon_pids(tenant.namespace)} == {42424}
     assert image.passes("readiness") and image.passes("liveness")
+    assert agent.daemon(tenant)["missing_walls"] == ["cgroup"]
 
     for _ in range(3):
         before = spis(tunnel)
@@ -101,3 +103,33 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
     soon(lambda: not image.passes("readiness"), "it is not ready without a broker")
     assert image.passes("liveness")
     end_container(agent)
+
+
+@pytest.fixture
+def holder(image):
+    """The container that the Helm values keep beside the agent's."""
+    (daemon_set,) = VALUES["extraObjects"]
+    (container,) = daemon_set["spec"]["template"]["spec"]["containers"]
+    with subprocess.Popen([*enter("gw1"), *shlex.split(image.command(container["command"]))]) as process:
+        yield process
+        kill(children(process), signal.SIGTERM)
+        assert process.wait(PATIENCE) == 0
+
+
+@pytest.fixture
+def contained(reconfigure, image):
+    reconfigure(command=image.command(image.config["Cmd"]))
+
+
+@pytest.mark.shipping
+def test_under_a_real_kernel_a_replaced_container_costs_no_packet(contained, holder, agent, tenant, tunnels, rounds):
+    sockets = f"ip netns exec {tenant.namespace} ss -uanp"
+    soon(lambda: f"pid={children(holder)[0]}," in sh("gw1", sockets).stdout, "the holder has found the router")
+    with tunnels.lossless():
+        for _ in rounds:
+            with tunnels.replacement():
+                end_container(agent)
+                assert not agent.daemon_pids()
+                shutil.rmtree(agent.state)
+                time.sleep(10)
+                agent.start()

@@ -63,11 +63,13 @@ def test_traffic_fires_a_trap_unless_the_action_is_clear(agent, site, tenant, vm
         assert leaked() == 0
 
 
-def test_the_sas_of_a_dead_daemon_are_flushed(agent, tunnel, tenant, vm):
+def test_the_sas_of_a_dead_daemon_go_once_new_ones_carry(agent, tunnel, tenant, vm):
     before = spis(tunnel)
     kill(agent.daemon_pids(tenant.namespace))
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
-    assert not [spi for spi in before if spi.decode() in xfrm_state(tenant)]
+    soon(
+        lambda: tunnel.carries(vm) and not any(spi.decode() in xfrm_state(tenant) for spi in before), "the old SA goes"
+    )
 
 
 def test_a_disabled_connection_leaves_no_sa_and_no_clear_text(tunnel, tenant, vm):

@@ -99,7 +99,7 @@ def test_pluto_without_root_is_adopted_and_replaced(libreswan, version, agent, t
     agent.start().wait_ready()
     says(agent, tunnel, "no-esp-proposal")
     assert pids() == before
-    for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 45)):
+    for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 65)):
         log = agent.follow_log()
         kill(before := pids(), how)
         soon(lambda: "started pluto" in log(), "another pluto starts", extra)

@@ -151,6 +151,7 @@ def test_under_a_real_systemd_no_restart_costs_a_packet(systemd, agent, tenant, 
     tunnel = established(Tunnel(tenant), vm)
     before = agent.daemon_pids(), spis(tunnel)
     assert {user_of(pid) for pid in before[0]} == {int(systemd("id -u neutron"))}
+    assert agent.daemon(tenant)["missing_walls"] == []
     with lossless(tunnel, vm):
         log, first = agent.follow_log(), main_pid()
         systemd(f"systemctl reload {NAME}")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lab import Tunnel, established, kill, processes, sh, soon, spis
+from lab import Tunnel, established, kill, processes, sh, soon, spis, throughout
 
 
 def namespace_state(tenant):
@@ -81,8 +81,23 @@ def test_a_dead_daemon_is_replaced(tunnel, tenant, agent, vm):
 def test_a_hung_daemon_is_replaced(tunnel, tenant, agent, vm):
     before, hung = spis(tunnel), agent.daemon_pids(tenant.namespace)
     kill(hung, signal.SIGSTOP)
-    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic", extra=45)
+    soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic", extra=65)
     assert ended(hung)
+
+
+@pytest.mark.slow
+@pytest.mark.takes(60)
+def test_a_slow_daemon_is_waited_for(tunnel, tenant, agent, vm):
+    """A pass meets a daemon that gets no CPU for 20 s."""
+    before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
+    kill(pids, signal.SIGSTOP)
+    try:
+        agent.process.send_signal(signal.SIGHUP)
+        throughout(lambda: tunnel.status() == "ACTIVE", 20, "the status stays")
+    finally:
+        kill(pids, signal.SIGCONT)
+    established(Tunnel(tenant), vm)
+    assert (spis(tunnel), agent.daemon_pids(tenant.namespace)) == (before, pids)
 
 
 @pytest.mark.driver("vici")

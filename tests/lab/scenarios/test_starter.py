@@ -99,7 +99,7 @@ def test_a_charon_without_vici_takes_changes_and_recovers(without_vici, agent, t
 
     first.delete(site_too=False)
     soon(lambda: not first.children(), "a deleted connection loses its SAs")
-    for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 45)):
+    for how, extra in ((signal.SIGKILL, 0), (signal.SIGSTOP, 65)):
         before = spis(second)
         kill(agent.daemon_pids(tenant.namespace), how)
         soon(lambda old=before: spis(second) - old and second.carries(vm), "the daemon is replaced", extra)

@@ -2,12 +2,14 @@
 
 mod choices;
 mod failures;
+mod inheritance;
 mod pairs;
 mod redundancy;
 mod traffic;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -45,6 +47,26 @@ fn with_key(key: &str, settings: Settings) -> Settings {
 /// Connections are numbered from 1.
 fn wanted(all: &[Settings]) -> BTreeMap<ConnectionId, Wanted> {
     (1..).zip(all).map(|(n, each)| (connection_id(n), Wanted::Run(tunnel(each.clone())))).collect()
+}
+
+/// Connections are numbered from 1, and each has the name that is given for it.
+fn job(all: &[(&str, Settings)]) -> Job {
+    let mut router = Router::default();
+    for (n, (name, settings)) in (1..).zip(all) {
+        let mut connection = connection(1, settings.clone());
+        connection.labels.name = name.to_string();
+        router.connections.insert(connection_id(n), connection);
+    }
+    Job {
+        id: router_id(1),
+        router: Arc::new(router),
+        transit: None,
+        encap_ip: None,
+        is_confirmed: true,
+        wanted: wanted(&Vec::from_iter(all.iter().map(|(_, settings)| settings.clone()))),
+        depth: Depth::Full,
+        orders: Vec::new(),
+    }
 }
 
 /// Each IKE SA has the number of its first connection, and each child ten times that of its own.

@@ -1,28 +1,6 @@
 //! Which of two connections for the same subnets sends.
 
-use std::sync::Arc;
-
 use super::{super::select::set_ranks, *};
-
-/// Connections are numbered from 1, and each has the name that is given for it.
-fn job(all: &[(&str, Settings)]) -> Job {
-    let mut router = Router::default();
-    for (n, (name, settings)) in (1..).zip(all) {
-        let mut connection = connection(1, settings.clone());
-        connection.labels.name = name.to_string();
-        router.connections.insert(connection_id(n), connection);
-    }
-    Job {
-        id: router_id(1),
-        router: Arc::new(router),
-        transit: None,
-        encap_ip: None,
-        is_confirmed: true,
-        wanted: wanted(&Vec::from_iter(all.iter().map(|(_, settings)| settings.clone()))),
-        depth: Depth::Full,
-        orders: Vec::new(),
-    }
-}
 
 fn rival(peer_subnets: &str) -> Settings {
     Settings { subnets: Subnets::new(nets("10.1.0.0/24"), nets(peer_subnets)).unwrap(), ..settings(2) }

@@ -1,0 +1,60 @@
+"""Tunnels that must carry on while their daemon is replaced. They need the kernel's ESP."""
+
+import contextlib
+import re
+
+from .hosts import NAT_ADDRESS, sh
+from .traffic import lossless
+from .tunnel import Tunnel, established
+from .waiting import soon
+
+
+def kernel_spis(tenant):
+    return set(re.findall(r"spi (0x\w+)", sh("gw1", f"ip -n {tenant.namespace} xfrm state").stdout))
+
+
+def answering(tenant, vm, **settings):
+    """A response-only connection, which the site has brought up."""
+    tunnel = Tunnel(tenant, initiator="response-only", **settings)
+    soon(lambda: tunnel.status() == "DOWN", "the connection waits for its peer")
+    tunnel.initiate_from_site()
+    return established(tunnel, vm)
+
+
+class Tunnels:
+    """One connection of each kind that a replacement treats differently."""
+
+    def __init__(self, agent, tenant, vm, private_address):
+        self.agent, self.tenant, self.vm = agent, tenant, vm
+        through_nat = Tunnel(tenant, peer=NAT_ADDRESS, create=False)
+        through_nat.far_end["local_addrs"] = [private_address]
+        through_nat.configure_site()
+        self.initiating = [Tunnel(tenant), Tunnel(tenant, ike={"ike_version": "v1"}), through_nat.create()]
+        self.all = [*(established(tunnel, vm) for tunnel in self.initiating), answering(tenant, vm)]
+        assert agent.shown(through_nat)["tunnel"]["nat_traversal"]
+        soon(lambda: agent.daemon(tenant), "status shows the daemon")
+
+    @contextlib.contextmanager
+    def lossless(self):
+        with contextlib.ExitStack() as stack:
+            for tunnel in self.all:
+                stack.enter_context(lossless(tunnel, self.vm))
+            yield
+
+    @contextlib.contextmanager
+    def replacement(self):
+        """Ends when a new daemon has replaced every SA that it can, and the kernel has no others."""
+        old = self.agent.daemon(self.tenant)["pid"]
+        yield
+        expected = {tunnel.connection.id: None for tunnel in self.initiating}
+        expected[self.all[-1].connection.id] = "waiting-for-peer"
+
+        def is_over():
+            (router,) = [
+                each for each in self.agent.status().get("routers", []) if each["id"] == self.tenant.router.id
+            ] or [{}]
+            up = {each["id"]: each["inherited"] for each in router.get("connections", []) if each["tunnel"]}
+            is_new = (router.get("daemon") or {}).get("pid") not in (None, old)
+            return is_new and up == expected and len(kernel_spis(self.tenant)) == 2 * len(self.all)
+
+        soon(is_over, "the new daemon has its own SAs", extra=65)

@@ -1,0 +1,123 @@
+"""The kernel's SAs carry on while a daemon, or the agent's whole container, is replaced. `--rounds` repeats each."""
+
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+
+from lab import PATIENCE, Pinger, Tunnel, enter, kill, lossless, sh, soon, throughout
+from lab.agent import IN_DEBIAN13
+from lab.replacement import answering, kernel_spis
+
+pytestmark = pytest.mark.kernel
+each_driver = pytest.mark.parametrize("driver", ["vici", "starter", "libreswan"])
+
+
+@pytest.fixture
+def holder(agent):
+    """Stands for the longer-lived container of the Helm values."""
+    with subprocess.Popen([*enter(agent.host), *shlex.split(agent.command), "hold-nat-ports"]) as process:
+        yield process
+        process.terminate()
+        assert process.wait(PATIENCE) == 0
+
+
+def remove_container(agent):
+    agent.stop()
+    kill(agent.daemon_pids())
+    shutil.rmtree(agent.state)
+
+
+@each_driver
+def test_a_killed_daemon_costs_no_packet(driver, agent, tenant, tunnels, rounds):
+    log = agent.follow_log()
+    with tunnels.lossless():
+        for _ in rounds:
+            with tunnels.replacement():
+                kill([agent.daemon(tenant)["pid"]])
+    assert "connection is DOWN" not in log()
+
+
+@each_driver
+def test_a_replaced_container_costs_no_packet(driver, agent, tenant, holder, tunnels, rounds):
+    sockets = f"ip netns exec {tenant.namespace} ss -uanp"
+    soon(lambda: f"pid={holder.pid}," in sh("gw1", sockets).stdout, "the holder has found the router")
+    with tunnels.lossless():
+        for _ in rounds:
+            with tunnels.replacement():
+                remove_container(agent)
+                time.sleep(10)
+                agent.start()
+
+
+@pytest.mark.driver("vici")
+def test_without_a_holder_a_tunnel_through_nat_is_back_before_neutron_answers(reconfigure, agent, tunnels, vm):
+    remove_container(agent)
+    assert not tunnels.initiating[-1].carries(vm)
+    agent.config = "[DEFAULT]\ntransport_url = rabbit://nobody@127.0.0.1:1/"
+    agent.start()
+    soon(lambda: tunnels.initiating[-1].carries(vm), "the agent takes ESP out of UDP")
+    assert not agent.daemon_pids()
+
+
+@pytest.mark.driver("vici")
+def test_strongswan_is_upgraded_and_downgraded_without_loss(binary, reconfigure, agent, tenant, tunnels, rounds):
+    with tunnels.lossless():
+        for _ in rounds:
+            for command, version in [(f"{IN_DEBIAN13} {binary}", "6."), (binary, "5.9.")]:
+                reconfigure(command=command)
+                soon(lambda: agent.daemon(tenant).get("stale"), "the adopted daemon is stale")
+                with tunnels.replacement():
+                    done = agent.ask("restart-daemons", "--stale", "--timeout", str(int(PATIENCE)), tenant.router.id)
+                    assert done.returncode == 0, done.stderr
+                daemon = agent.daemon(tenant)
+                assert daemon["version"].startswith(version) and not daemon["stale"]
+
+
+@pytest.mark.driver("vici")
+def test_a_hung_daemon_and_a_change_of_driver_cost_no_packet(agent, tenant, tunnels):
+    with tunnels.lossless():
+        with tunnels.replacement():
+            kill(agent.daemon_pids(tenant.namespace), signal.SIGSTOP)
+        for driver in ("starter", "vici", "libreswan", "vici"):
+            with tunnels.replacement():
+                agent.stop()
+                agent.use_driver(driver, wipe=False).start()
+
+
+@pytest.mark.driver("vici")
+def test_with_the_files_gone_an_edit_still_ends_the_inherited_sa(agent, tenant, vm):
+    """Only their peers can negotiate these, so nothing but the kernel's notes can tell that the key is another."""
+    kept, rekeyed, moved, disabled, deleted = (answering(tenant, vm) for _ in range(5))
+    with lossless(kept, vm):
+        remove_container(agent)
+        rekeyed.edit(psk="the new key")
+        moved.edit(peer_ep_group_id=Tunnel(tenant, create=False).fields["peer_ep_group_id"])
+        disabled.edit(admin_state_up=False)
+        deleted.delete(site_too=False)
+        assert rekeyed.carries(vm)
+        agent.start()
+        soon(lambda: len(kernel_spis(tenant)) == 2, "only the unchanged connection's SAs stay")
+        soon(lambda: rekeyed.status() == "DOWN", "the edited connection is down")
+    assert kept.status() == "ACTIVE" and not rekeyed.carries(vm)
+
+
+@pytest.mark.driver("vici")
+def test_a_response_only_connection_carries_until_its_peer_negotiates_again(agent, tenant, vm):
+    tunnel = answering(tenant, vm, dpd={"action": "hold", "interval": 2, "timeout": 20})
+    old = kernel_spis(tenant)
+    kill(agent.daemon_pids(tenant.namespace))
+    soon(lambda: agent.reason(tunnel) == "waiting-for-peer", "a peer that is silent for the DPD timeout is not up", 20)
+    with Pinger(tunnel, vm):
+        soon(lambda: tunnel.status() == "ACTIVE", "traffic shows that the SA still carries")
+    with lossless(tunnel, vm):
+        throughout(lambda: agent.shown(tunnel)["inherited"] == "waiting-for-peer", 25, "it stays up with traffic")
+        # Another DPD delay keeps the site from using the IKE SA that has lost its other end.
+        tunnel.far_end["dpd_delay"] = "600"
+        tunnel.configure_site()
+        tunnel.initiate_from_site()
+        soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes")
+    assert agent.shown(tunnel)["inherited"] is None
