@@ -214,8 +214,9 @@ async fn end_tunnels(namespace: Option<&Namespace>, directory: &Path) -> Result<
     namespace::stop_daemons(namespace, directory).await?;
     match namespace {
         Some(namespace) => {
-            namespace::remove_cgroup(namespace.router());
-            namespace.flush_ipsec().await
+            namespace.flush_ipsec().await?;
+            namespace::remove_cgroup(namespace.router()).await;
+            Ok(())
         }
         None => Ok(()),
     }

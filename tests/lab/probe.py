@@ -5,6 +5,7 @@ Its orders are in the file that the next line names, which `test_sandbox.py` fil
 """
 
 import ctypes
+import errno
 import json
 import mmap
 import os
@@ -13,7 +14,7 @@ import socket
 from pathlib import Path
 
 ORDERS = json.loads(Path("@ORDERS@").read_text())
-CLONE_NEWUSER, PTRACE_TRACEME = 0x10000000, 0
+CLONE_NEWUSER, PTRACE_TRACEME, SYS_CLONE3 = 0x10000000, 0, 435
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -26,6 +27,11 @@ def works(attempt, *arguments):
 
 def open_to_write(path):
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT))
+
+
+def find_clone3():
+    libc.syscall(SYS_CLONE3, 0, 0)
+    return -1 if ctypes.get_errno() == errno.ENOSYS else 0
 
 
 def grow_file():
@@ -47,6 +53,7 @@ report = {
         name
         for name, *attempt in [
             ("a user namespace", libc.unshare, CLONE_NEWUSER),
+            ("clone3", find_clone3),
             ("ptrace", libc.ptrace, PTRACE_TRACEME, 0, 0, 0),
             ("shared memory", libc.shmget, 0, 4096, 0o600),
             ("vsock", socket.socket, socket.AF_VSOCK),

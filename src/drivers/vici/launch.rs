@@ -40,7 +40,7 @@ pub async fn start(installation: &Installation, home: &Home, config_area: &Path)
     let launch = launch.env("MALLOC_ARENA_MAX", "1");
     let pid = launch.start_daemon(&home.namespace, &home.directory, &output).await?;
     let connect = || async { Ok(Client::connect(&run).await.ok()) };
-    await_answer(("charon", pid), &[output], Duration::from_millis(4), connect).await
+    await_answer(("charon", pid), &[output], Duration::from_millis(2), connect).await
 }
 
 /// The operator's files come last, so that their settings and further plugins apply.

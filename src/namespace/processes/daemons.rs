@@ -73,7 +73,7 @@ async fn end(namespace: Option<&Namespace>, directory: &Path, signals: &[Signal]
         }
         let deadline = Instant::now() + time_limit;
         while !left.is_empty() && Instant::now() < deadline {
-            sleep(Duration::from_millis(10)).await;
+            sleep(Duration::from_millis(2)).await;
             left.retain(|&(pid, _)| has_threads(pid));
         }
         if left.is_empty() {

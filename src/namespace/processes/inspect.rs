@@ -63,10 +63,13 @@ impl Inspection {
 }
 
 fn code(process: &Process) -> Result<BTreeMap<PathBuf, u64>> {
+    // In a chroot, the paths of another mount namespace begin with the chroot's own.
+    let root = process.root()?;
     let executable = process.maps()?.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
-    let files = executable.filter_map(|map| match map.pathname {
-        MMapPath::Path(path) => Some((path.to_str()?.trim_end_matches(" (deleted)").into(), map.inode)),
-        _ => None,
+    let files = executable.filter_map(|map| {
+        let MMapPath::Path(path) = map.pathname else { return None };
+        let path = Path::new(path.to_str()?.trim_end_matches(" (deleted)"));
+        Some((Path::new("/").join(path.strip_prefix(&root).unwrap_or(path)), map.inode))
     });
     Ok(files.take(MAX_FILES).collect())
 }

@@ -61,6 +61,8 @@ def test_without_a_holder_a_tunnel_through_nat_is_back_before_neutron_answers(re
     agent.start()
     soon(lambda: tunnels.initiating[-1].carries(vm), "the agent takes ESP out of UDP")
     assert not agent.daemon_pids()
+    reconfigure()
+    soon(agent.daemon_pids, "a daemon starts once Neutron has answered")
 
 
 @pytest.mark.driver("vici")

@@ -6,15 +6,19 @@
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use nix::unistd::Pid;
+use tokio::time::{Instant, sleep};
 
 use crate::model::RouterId;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const SETTINGS: [(&str, &str); 3] =
     [("cgroup.type", "threaded"), ("cpu.max", "100000 100000"), ("pids.max", "256")];
+/// A process that ends leaves its group last of all, and until then the kernel refuses to remove that.
+const LEAVING: Duration = Duration::from_secs(2);
 
 /// Only version 2 has this line.
 fn own_group() -> io::Result<PathBuf> {
@@ -47,7 +51,12 @@ pub fn confine(router: RouterId, processes: &[Pid]) -> io::Result<()> {
     processes.iter().try_for_each(|pid| set(group.join("cgroup.procs"), &pid.to_string()))
 }
 
-/// The kernel refuses while a process is in the group.
-pub fn remove(router: RouterId) {
-    let _ = own_group().and_then(|parent| fs::remove_dir(group(&parent, router)));
+/// Call it when the router's daemons have ended. A group that stays is used again by the next one.
+pub async fn remove(router: RouterId) {
+    let Ok(parent) = own_group() else { return };
+    let is_busy = |error: io::Error| error.kind() == io::ErrorKind::ResourceBusy;
+    let deadline = Instant::now() + LEAVING;
+    while fs::remove_dir(group(&parent, router)).is_err_and(is_busy) && Instant::now() < deadline {
+        sleep(Duration::from_millis(5)).await;
+    }
 }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, env};
 use nix::libc::*;
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    SeccompRule, sock_filter,
 };
 
 #[rustfmt::skip]
@@ -24,12 +24,11 @@ const REFUSED: &[c_long] = &[
     SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_io_uring_setup, SYS_syslog, SYS_kexec_load, SYS_init_module,
     SYS_finit_module, SYS_delete_module,
 ];
-/// x86-64 may also take each call under this bit, and some under these numbers of their own.
-const X32: c_long = 0x4000_0000;
-const X32_ONLY: std::ops::RangeInclusive<c_long> = 512..=547;
+/// x86-64 may also take each call with this bit set. No other architecture has such numbers.
+const X32: u32 = 0x4000_0000;
 
 /// Fails on an architecture that seccompiler does not know.
-pub fn build() -> Result<Vec<BpfProgram>, BackendError> {
+pub fn build() -> Result<BpfProgram, BackendError> {
     let first_argument = |test, value: c_int| {
         SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, test, value as u64)?])
     };
@@ -40,15 +39,21 @@ pub fn build() -> Result<Vec<BpfProgram>, BackendError> {
         vec![first_argument(SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)?],
     );
     refused.insert(SYS_socket, vec![first_argument(SeccompCmpOp::Eq, AF_VSOCK)?]);
-    // A filter cannot read clone3's flags. The C library falls back on clone if it seems to be missing.
-    let mut missing = BTreeMap::from([(SYS_clone3, Vec::new())]);
-    if cfg!(target_arch = "x86_64") {
-        let calls: Vec<_> = refused.keys().chain(missing.keys()).copied().chain(X32_ONLY).collect();
-        missing.extend(calls.into_iter().map(|call| (call | X32, Vec::new())));
-    }
-    let compile = |(calls, error): (_, c_int)| {
-        let (refusal, architecture) = (SeccompAction::Errno(error as u32), env::consts::ARCH.try_into()?);
-        SeccompFilter::new(calls, SeccompAction::Allow, refusal, architecture)?.try_into()
-    };
-    [(refused, EPERM), (missing, ENOSYS)].into_iter().map(compile).collect()
+    let (refusal, architecture) = (SeccompAction::Errno(EPERM as u32), env::consts::ARCH.try_into()?);
+    let filter = SeccompFilter::new(refused, SeccompAction::Allow, refusal, architecture)?;
+    Ok(missing_calls().into_iter().chain(BpfProgram::try_from(filter)?).collect())
+}
+
+/// Makes x32 and clone3 seem to be missing: a filter cannot read clone3's flags, and the C library falls back on clone.
+///
+/// seccompiler has one refusal for each filter and no ranges, and a second filter would slow each start by a millisecond.
+fn missing_calls() -> [sock_filter; 4] {
+    let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    [
+        // The call's number is the first field of `seccomp_data`.
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+        instruction(BPF_JMP | BPF_JGE | BPF_K, X32, 1, 0),
+        instruction(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3 as u32, 0, 1),
+        instruction(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS as u32, 0, 0),
+    ]
 }

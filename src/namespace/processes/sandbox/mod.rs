@@ -36,7 +36,7 @@ const LIMITS: [(Resource, u64); 3] = [
 /// The walls that only the new process itself can raise, between `fork` and `exec`.
 pub(super) struct InnerWalls {
     capabilities: HashSet<Capability>,
-    filters: Vec<BpfProgram>,
+    filter: Option<BpfProgram>,
 }
 
 impl InnerWalls {
@@ -51,7 +51,7 @@ impl InnerWalls {
         let held = caps::read(None, CapSet::Permitted).unwrap_or_default();
         Self {
             capabilities: capabilities.iter().copied().filter(|each| held.contains(each)).collect(),
-            filters: filter::build().unwrap_or_default(),
+            filter: filter::build().ok(),
         }
     }
 
@@ -67,7 +67,7 @@ impl InnerWalls {
         for set in [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
             caps::set(None, set, &self.capabilities).map_err(|_| io::ErrorKind::PermissionDenied)?;
         }
-        for filter in &self.filters {
+        if let Some(filter) = &self.filter {
             let _ = seccompiler::apply_filter(filter);
         }
         Ok(())
