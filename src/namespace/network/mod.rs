@@ -215,7 +215,7 @@ impl Network {
 
     /// Leaves the namespace as the Python agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
-        load_rules(namespace, firewall::REMOVAL).await
+        load_rules(namespace, &[firewall::REMOVAL, super::xfrm::early_packets::REMOVAL].concat()).await
     }
 }
 

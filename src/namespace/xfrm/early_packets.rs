@@ -2,7 +2,7 @@
 //!
 //! An IKEv2 peer sends through a new SA as soon as it has answered, and the kernel drops what comes before the daemon
 //! has read that answer. Beside an inherited SA that would be the only loss. So for a while the first packets of each
-//! SPI pass through the agent, and wait there if the kernel has only reserved their SPI.
+//! new SPI pass through the agent, and wait there if the kernel has only reserved their SPI.
 
 use std::{
     collections::BTreeMap,
@@ -24,16 +24,22 @@ use crate::namespace::{
 
 /// The firewall lets an SPI pass once a packet of it has returned with this mark.
 const INSTALLED: u32 = MARKS | 2;
-const REMOVAL: &str = "table inet neutron_vpn_early\ndelete table inet neutron_vpn_early\n";
+pub const REMOVAL: &str = "table inet neutron_vpn_early\ndelete table inet neutron_vpn_early\n";
 /// The attempts that follow a daemon's start are made within this time, unless they have failed.
 const DURATION: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(2);
 
 /// With `bypass`, the rules do nothing once the agent has gone.
-fn rules() -> String {
+///
+/// An earlier daemon's table is flushed and not deleted, because the kernel drops what is queued when a hook goes.
+fn rules(installed: &[u32]) -> String {
+    let add = |spi| format!("add element inet neutron_vpn_early installed {{ {spi} }}\n");
+    let known: String = installed.iter().map(add).collect();
     format!(
-        r#"{REMOVAL}table inet neutron_vpn_early {{
+        r#"table inet neutron_vpn_early
+flush table inet neutron_vpn_early
+table inet neutron_vpn_early {{
     set installed {{
         typeof esp spi; flags dynamic; size 65535;
     }}
@@ -49,16 +55,21 @@ fn rules() -> String {
         meta mark {INSTALLED} meta mark set 0
     }}
 }}
-"#
+{known}"#
     )
 }
 
 impl Namespace {
     /// Returns once packets are queued. The future that it gives serves the queue, and ends by itself.
     pub(crate) async fn hold_early_packets(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let open = || Ok((PacketQueue::open(0)?, Xfrm::open()?));
-        let (queue, xfrm) = self.run(open).await.context("cannot open a packet queue")?;
-        load_rules(self, &rules()).await?;
+        let open = || {
+            let xfrm = Xfrm::open()?;
+            let installed = xfrm.sas()?.into_iter().filter(|sa| !sa.algorithms.is_empty());
+            let installed: Vec<_> = installed.map(|sa| sa.info.id.spi).collect();
+            Ok((PacketQueue::open(0)?, xfrm, installed))
+        };
+        let (queue, xfrm, installed) = self.run(open).await.context("cannot open a packet queue")?;
+        load_rules(self, &rules(&installed)).await?;
         let namespace = self.clone();
         Ok(async move {
             let served = serve(queue, &xfrm).await;

@@ -1,7 +1,7 @@
 //! The kernel's IPsec SAs and policies in a namespace.
 
 mod digests;
-mod early_packets;
+pub(super) mod early_packets;
 mod inherited;
 pub(super) mod nat_port;
 pub(super) mod replies;
