@@ -1,6 +1,7 @@
 """The container images, which `tests/packaging/build` makes, as OpenStack-Helm runs them."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -60,6 +61,10 @@ def image(agent):
     with writable_copy("strongswan", agent):
         # Debian's strongSwan depends on iproute2. The agent does not.
         inside("rm -f /usr/bin/ip /usr/sbin/ip")
+        if "GUEST" in os.environ:
+            # The guest's view of this machine's files leaves out their capabilities.
+            program, capabilities = (BUILT / "strongswan" / "capabilities").read_text().split()
+            output(f"setcap {capabilities} {ROOT}/{program}")
         yield Image("strongswan")
 
 

@@ -125,6 +125,7 @@ def systemd(agent):
         cgroup = LAB / "gw1" / "cgroup"
         boot = "mount -t cgroup2 none /sys/fs/cgroup; container=lab exec /usr/lib/systemd/systemd --unit=basic.target"
         script = f"""mkdir -p {cgroup}; mount -t cgroup2 none {cgroup}; mkdir {cgroup}/lab
+            echo +cpu +pids >{cgroup}/cgroup.subtree_control
             echo $$ >{cgroup}/lab/cgroup.procs
             exec unshare --cgroup --pid --fork --kill-child {ENTER} {ROOT} sh -ec '{boot}'"""
         machine = subprocess.Popen([*enter("gw1"), "sh", "-ec", script], stdin=subprocess.DEVNULL)
