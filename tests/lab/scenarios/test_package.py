@@ -124,10 +124,11 @@ def systemd(agent):
                 >/etc/systemd/system/{UNIT.name}.d/lab.conf""")
         cgroup = LAB / "gw1" / "cgroup"
         boot = "mount -t cgroup2 none /sys/fs/cgroup; container=lab exec /usr/lib/systemd/systemd --unit=basic.target"
+        # systemd can hand out controllers only if it is alone in its group, so unshare stays outside.
+        join = f"echo 0 >{cgroup}/lab/cgroup.procs; exec unshare --cgroup {ENTER} {ROOT} sh -ec '{boot}'"
         script = f"""mkdir -p {cgroup}; mount -t cgroup2 none {cgroup}; mkdir {cgroup}/lab
             echo +cpu +pids >{cgroup}/cgroup.subtree_control
-            echo $$ >{cgroup}/lab/cgroup.procs
-            exec unshare --cgroup --pid --fork --kill-child {ENTER} {ROOT} sh -ec '{boot}'"""
+            exec unshare --pid --fork --kill-child sh -ec {shlex.quote(join)}"""
         machine = subprocess.Popen([*enter("gw1"), "sh", "-ec", script], stdin=subprocess.DEVNULL)
 
         def run(script):
