@@ -75,6 +75,32 @@ fn attempts_back_off_to_thirty_seconds_and_never_stop() {
 }
 
 #[test]
+fn only_a_first_attempt_is_called_connecting() {
+    type Fault = fn(&mut World);
+    let table: [(Fault, Reason); 3] = [
+        (|w| w.failing_peers = [(connection_id(1), Reason::LocalFailure)].into(), Reason::LocalFailure),
+        (|w| w.ignored_attempts = [connection_id(1)].into(), Reason::NoResponse),
+        (|_| {}, Reason::DeadPeer),
+    ];
+    for (fault, reason) in table {
+        let mut world = World::running(&[1]);
+        fault(&mut world);
+        let mut reasons = Vec::new();
+        for _ in 0..600 {
+            // The peer hangs up on any SA that is made.
+            if !world.up().is_empty() {
+                world.lose_sas(1, Notice::SasChanged);
+            }
+            world.run(SECOND);
+            reasons.push(world.reason(1));
+        }
+        let mut later: Vec<_> = reasons.into_iter().skip(10).flatten().collect();
+        later.dedup();
+        assert_eq!(later, [reason]);
+    }
+}
+
+#[test]
 fn a_tunnel_that_comes_straight_back_does_not_flap_its_status() {
     for event in [Notice::SasChanged, Notice::Lost] {
         let mut world = World::running(&[1]);

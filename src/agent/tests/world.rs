@@ -53,6 +53,8 @@ pub struct World {
     pub chassis: BTreeMap<RouterId, BTreeMap<ConnectionId, Tunnel>>,
     pub broken_routers: BTreeSet<RouterId>,
     pub failing_peers: BTreeMap<ConnectionId, Reason>,
+    /// The daemon says nothing of an attempt for these.
+    pub ignored_attempts: BTreeSet<ConnectionId>,
     pub dns: Result<Vec<IpAddr>, String>,
     /// The server gives these details for a router's ports in place of the example's.
     pub changed_transits: BTreeMap<RouterId, Transit>,
@@ -93,6 +95,7 @@ impl World {
             chassis: BTreeMap::new(),
             broken_routers: BTreeSet::new(),
             failing_peers: BTreeMap::new(),
+            ignored_attempts: BTreeSet::new(),
             dns: Err("no such name".into()),
             changed_transits: BTreeMap::new(),
             applied_transits: BTreeMap::new(),
@@ -378,6 +381,9 @@ impl World {
         for (id, _) in job.orders.iter().filter(|(_, order)| *order != Order::Close) {
             let Some(Wanted::Run(tunnel)) = job.wanted.get(id) else { panic!("an order without settings") };
             self.attempts.push((*id, self.now));
+            if self.ignored_attempts.contains(id) {
+                continue;
+            }
             events.push(Pending::Noticed(
                 job.id,
                 match self.failing_peers.get(id) {
