@@ -9,6 +9,7 @@ mod gateway;
 mod host;
 mod peer;
 mod recovery;
+mod sandbox;
 mod traffic;
 
 use std::time::Duration;

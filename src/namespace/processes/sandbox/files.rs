@@ -1,7 +1,7 @@
 //! The files that a confined program sees: a new root, with only what is mounted into it.
 
 use std::{
-    fs::{self, File},
+    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use nix::{
     errno::Errno,
     mount::{MntFlags, MsFlags, mount, umount2},
+    sys::stat::{Mode, SFlag, mknod},
     unistd::{chdir, pivot_root},
 };
 use procfs::{
@@ -119,7 +120,8 @@ impl Root {
                 fs::create_dir_all(&place)?;
             } else if !place.exists() {
                 fs::create_dir_all(place.parent().unwrap_or(&self.0))?;
-                File::create(&place)?;
+                // Another thread's fork could keep an opened file open, and the root could then not be sealed.
+                mknod(&place, SFlag::S_IFREG, Mode::S_IRUSR, 0)?;
             }
             anyhow::Ok(bind(source, &place)?)
         };
