@@ -119,4 +119,4 @@ tests:
     promql_expr_test:
       - expr: *fired
         eval_time: 70m
-        exp_samples: [{labels: '{alertname="NeutronVpnDaemonStale", instance="gw1"}', value: 1}]
+        exp_samples: [{labels: '{alertname="NeutronVpnDaemonStale"}', value: 1}]
