@@ -181,3 +181,13 @@ def keeps_its_sas(tunnel, seconds, what):
     before = spis(tunnel) | spis(tunnel)
     throughout(lambda: spis(tunnel) <= before, seconds, what)
     soon(lambda: spis(tunnel) == before, what)
+
+
+def redundant_pair(tenant, **settings):
+    """Returns the preferred connection and the other, neither yet created."""
+    first = Tunnel(tenant, name="tunnel 1", create=False, **settings)
+    second = Tunnel(tenant, name="tunnel 2", create=False, **settings)
+    second.fields["peer_ep_group_id"], second.remote_hosts = first.fields["peer_ep_group_id"], first.remote_hosts
+    second.far_end["children"][second.name]["local_ts"] = first.remote_cidrs
+    second.configure_site()
+    return first, second

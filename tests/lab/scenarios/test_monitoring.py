@@ -9,6 +9,7 @@ import pytest
 
 from lab import PROJECT, Tunnel, endpoint_group, enter, established, sh, soon
 from lab.shipping import SOURCE, output
+from lab.tunnel import redundant_pair
 
 ALERTS = SOURCE / "etc" / "prometheus" / "alerts.yaml"
 DASHBOARD = SOURCE / "etc" / "grafana" / "dashboard.json"
@@ -65,7 +66,10 @@ def prometheus(reconfigure, tmp_path):
     server.wait()
 
 
+@pytest.mark.driver("vici", "starter")
 def test_rules_dashboard_and_manual_name_the_agents_metrics(prometheus, tunnel, tenant):
+    for redundant in redundant_pair(tenant):
+        established(redundant.create())
     Tunnel(tenant, admin_state_up=False)
     Tunnel(tenant, admin_state_up=False, peer_ep_group_id=endpoint_group("cidr", ["10.1.0.0/16"]))
     variables = {"$instance": ".*", "$project": ".*", "$__rate_interval": "1m"}
@@ -77,7 +81,8 @@ def test_rules_dashboard_and_manual_name_the_agents_metrics(prometheus, tunnel, 
     def families(text):
         return {re.sub("_(bucket|sum|count)$", "", name) for name in re.findall(r"neutron_vpn_\w+", text)}
 
-    soon(lambda: prometheus("neutron_vpn_connection_warning"), "the overlap has a series")
+    for name in ("connection_warning", "connection_standby", "daemon_stale"):
+        soon(lambda: prometheus(f"neutron_vpn_{name}"), f"{name} has a series")
     served = {}
     for series in prometheus('{__name__=~"neutron_vpn_.+"}'):
         (family,) = families(series["metric"]["__name__"])

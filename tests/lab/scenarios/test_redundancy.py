@@ -3,16 +3,7 @@
 import pytest
 
 from lab import Pinger, Tunnel, blocked, established, keeps_its_sas, lossless, sh, soon, throughout
-
-
-def redundant_pair(tenant, **settings):
-    """Returns the preferred connection and the other, neither yet created."""
-    first = Tunnel(tenant, name="tunnel 1", create=False, **settings)
-    second = Tunnel(tenant, name="tunnel 2", create=False, **settings)
-    second.fields["peer_ep_group_id"], second.remote_hosts = first.fields["peer_ep_group_id"], first.remote_hosts
-    second.far_end["children"][second.name]["local_ts"] = first.remote_cidrs
-    second.configure_site()
-    return first, second
+from lab.tunnel import redundant_pair
 
 
 def counted_at_site(tunnel, direction):
