@@ -145,7 +145,15 @@ impl Tables {
     fn receivers(&self, template: &UserTemplate) -> impl Iterator<Item = &Sa> {
         let copies = self.policies.iter().filter(|policy| policy.mark == Some(MARK));
         let copied_at = copies.map(|policy| policy.info.lifetime_cur.add_time).min().unwrap_or(0);
-        self.sas.iter().filter(move |sa| answers(sa, template) && sa.info.lifetime_cur.add_time < copied_at)
+        let is_older = move |sa: &&Sa| sa.info.lifetime_cur.add_time < copied_at;
+        self.sas.iter().filter(is_older).filter(move |sa| self.is_receiver(sa, template))
+    }
+
+    /// Two daemons may have given one reqid to different peers. The other's SA is then no standby of this one.
+    fn is_receiver(&self, sa: &Sa, template: &UserTemplate) -> bool {
+        let is_own = |template: &UserTemplate| answers(sa, template) && sa.info.saddr == template.id.daddr;
+        is_own(template)
+            || (answers(sa, template) && !self.outbound(Some(MARK)).any(|(_, other)| is_own(other)))
     }
 
     fn inherited(&self) -> Vec<InheritedSa> {
@@ -238,7 +246,7 @@ fn retire(xfrm: &Xfrm, Retirement { replaced, ended }: &Retirement) -> io::Resul
         }
     }
     for (policy, template) in going {
-        let is_needed = |sa: &&Sa| staying.iter().any(|(_, other)| answers(sa, other));
+        let is_needed = |sa: &&Sa| staying.iter().any(|(_, other)| tables.is_receiver(sa, other));
         tables.receivers(template).filter(|sa| !is_needed(sa)).try_for_each(|sa| xfrm.delete_sa(sa))?;
         inbound_copies(policy, template).iter().try_for_each(|copy| xfrm.delete_policy(copy))?;
         tables.sender(template).map_or(Ok(()), |sa| xfrm.delete_sa(sa))?;
