@@ -61,7 +61,11 @@ class Chaos:
         if len(tenant.tunnels) == MOST_CONNECTIONS:
             self.delete(tenant)
         version, remotes = self.random.choice(["v1", "v2", "v2"]), self.random.choice([1, 1, 2, 3])
-        return Tunnel(tenant, ike={"ike_version": version}, remotes=remotes)
+        tunnel = Tunnel(tenant, ike={"ike_version": version}, remotes=remotes, create=False)
+        # Tenants share the site's addresses. Without this, its IKEv1 takes the newest key of any of them.
+        tunnel.far_end["remote"]["id"] = tenant.address
+        tunnel.configure_site()
+        return tunnel.create()
 
     def delete(self, tenant):
         self.pick(tenant).delete()
