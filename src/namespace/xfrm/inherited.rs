@@ -254,3 +254,47 @@ fn retire(xfrm: &Xfrm, Retirement { replaced, ended }: &Retirement) -> io::Resul
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use netlink_packet_xfrm::{Address, UserSaInfo};
+
+    use super::*;
+
+    const LOCAL: u8 = 1;
+
+    fn host(number: u8) -> Address {
+        Address::from_ip(&IpAddr::from([198, 18, 0, number]))
+    }
+
+    fn outbound_copy(peer: u8) -> Policy {
+        let id = Id { daddr: host(peer), ..Id::default() };
+        let template = UserTemplate {
+            id,
+            saddr: host(LOCAL),
+            reqid: 7,
+            mode: XFRM_MODE_TUNNEL,
+            ..UserTemplate::default()
+        };
+        let mut info = UserPolicyInfo { direction: XFRM_POLICY_OUT, ..UserPolicyInfo::default() };
+        info.lifetime_cur.add_time = 100;
+        Policy::new(info, vec![template], MARK)
+    }
+
+    fn inbound_sa((peer, added_at): (u8, u64)) -> Sa {
+        let id = Id { daddr: host(LOCAL), spi: peer.into(), ..Id::default() };
+        let mut info = UserSaInfo { id, saddr: host(peer), reqid: 7, ..UserSaInfo::default() };
+        info.lifetime_cur.add_time = added_at;
+        Sa { info, algorithms: vec!["cbc(aes)".into()], is_in_udp: false }
+    }
+
+    #[test]
+    fn peers_that_share_a_reqid_keep_their_own_inbound_sas() {
+        // The fourth peer is a standby, and the fifth has an SA of the next daemon.
+        let sas = [(2, 99), (3, 99), (4, 99), (5, 100)].map(inbound_sa).into();
+        let tables = Tables { policies: [2, 3].map(outbound_copy).into(), sas };
+        let receivers =
+            |copy: &Policy| Vec::from_iter(tables.receivers(&copy.templates[0]).map(|sa| sa.info.id.spi));
+        assert_eq!(Vec::from_iter(tables.policies.iter().map(receivers)), [[2, 4], [3, 4]]);
+    }
+}
