@@ -67,7 +67,7 @@ impl Exchanges {
             if count >= IGNORED_AFTER && is_quick_mode {
                 reading.notices.extend(peer.ignores_quick_mode(line, memory));
             } else if count >= IGNORED_AFTER && !exchange.is_half_open && abilities.queues_exchanges {
-                reading.notices.extend(peer.may_have_restarted(line, memory));
+                reading.notices.extend(peer.may_have_restarted(line, memory, now));
             }
             if count >= SILENT_AFTER && !exchange.is_half_open {
                 reading.notices.extend(peer.is_silent(memory, now));
@@ -202,10 +202,10 @@ impl<'a> Peer<'a> {
         is_news.then_some(Notice::PassNeeded)
     }
 
-    fn may_have_restarted(&self, line: &LogLine, memory: &mut Memory) -> Option<Notice> {
+    fn may_have_restarted(&self, line: &LogLine, memory: &mut Memory, now: Instant) -> Option<Notice> {
         let is_silent =
             |&(id, running): &(_, &Running)| running.tunnel.initiates() && memory.counters.has_renewed(id);
-        (self.connections.iter().any(is_silent) && memory.successors.needed(line.ike?))
+        (self.connections.iter().any(is_silent) && memory.successors.needed(line.ike?, now))
             .then_some(Notice::PassNeeded)
     }
 

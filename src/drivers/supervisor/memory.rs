@@ -103,7 +103,8 @@ impl Memory {
             self.counters.repeat_renewals(now);
         }
         let replaced = self.successors.replaced(state).map(|child| Sa::Child(child.id));
-        duplicates.chain(spent).chain(replaced).collect()
+        let overdue = self.successors.overdue(state).map(Sa::Ike);
+        duplicates.chain(spent).chain(replaced).chain(overdue).collect()
     }
 
     /// Whether there may be something to renew, to end or to take back a warning about.
@@ -119,6 +120,7 @@ impl Memory {
         [
             self.pairs.next_look(),
             self.stalls.next_look(now),
+            self.successors.next_look(now),
             self.counters.next_look(now),
             self.redundancy.next_look(),
             self.inheritance.next_look(),

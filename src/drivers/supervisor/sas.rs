@@ -63,7 +63,7 @@ impl<B: Backend> Supervisor<B> {
             let definition = state.definitions.iter().find(|each| each.name == child.definition.name)?;
             Some(Start { running: selection.running.get(&definition.owner?), definition })
         };
-        starts.extend(memory.lock().successors.begin(state).into_iter().filter_map(start_like));
+        starts.extend(memory.lock().successors.begin(state, now).into_iter().filter_map(start_like));
         let unanswered = memory.lock().counters.renewals(state, now);
         for connection in unanswered.iter().filter_map(|child| child.definition.owner) {
             log!(info, B, "driver", %connection, "nothing returns through an SA, so it is renewed");

@@ -82,14 +82,14 @@ fn a_rekey_without_pfs_is_outside_the_policy_but_a_first_child_is_not() {
 #[test]
 fn an_ike_sa_that_gets_no_answer_ends_only_when_its_successor_has_every_child() {
     let (Pass { selection, .. }, mut state) = established(&[settings(1), sibling()], VICI);
-    let mut memory = Memory::default();
-    assert_eq!([memory.successors.needed(1), memory.successors.needed(1)], [true, false]);
+    let (mut memory, now) = (Memory::default(), Instant::now());
+    assert_eq!([memory.successors.needed(1, now), memory.successors.needed(1, now)], [true, false]);
     let successors = &mut memory.successors;
     let steps = [
-        successors.begin(&state),
+        successors.begin(&state, now),
         successors.prepare(&state),
-        successors.begin(&state),
-        successors.begin(&state),
+        successors.begin(&state, now),
+        successors.begin(&state, now),
     ];
     assert_eq!(steps.map(|children| children.len()), [0, 2, 2, 0]);
 
@@ -105,4 +105,38 @@ fn an_ike_sa_that_gets_no_answer_ends_only_when_its_successor_has_every_child() 
         Vec::from_iter(sa_plan::endings(&selection, &state, &[], &surplus, VICI).sas)
     });
     assert_eq!(ended, [vec![], vec![IkeSa(1)]]);
+}
+
+#[test]
+fn a_successor_that_stays_half_open_gives_way_to_another() {
+    for abilities in [VICI, STARTER] {
+        let (Pass { selection, .. }, mut state) = established(&[settings(1), sibling()], abilities);
+        let (mut memory, start) = (Memory::default(), Instant::now());
+        // Returns what a pass ends and how many children it asks for, after a retransmission on the old IKE SA.
+        let mut after_retransmit = |state: &State, second: u32| {
+            let now = start + second * SECOND;
+            memory.successors.needed(1, now);
+            memory.successors.prepare(state);
+            let surplus = memory.surplus(&selection, state, now);
+            let ended = Vec::from_iter(sa_plan::endings(&selection, state, &[], &surplus, abilities).sas);
+            (ended, memory.successors.begin(state, now).len())
+        };
+        assert_eq!(after_retransmit(&state, 0), (vec![], 2));
+
+        let name = match abilities.names_have_digests {
+            true => state.ikes[0].name.clone(),
+            false => connection_id(2).to_string(),
+        };
+        state.ikes.push(Ike { id: 2, name: name.clone(), is_half_open: true, ..Ike::default() });
+        state.ikes.push(Ike { id: 3, name, is_half_open: true, is_responder: true, ..Ike::default() });
+        assert_eq!(after_retransmit(&state, 5), (vec![], 0));
+        assert_eq!(after_retransmit(&state, 10), (vec![IkeSa(2)], 0));
+        state.ikes.remove(1);
+        assert_eq!(after_retransmit(&state, 11), (vec![], 2));
+
+        // This time the peer refuses one child, which alone is asked for again.
+        state.ikes.push(Ike { id: 4, age: Some(0), ..state.ikes[0].clone() });
+        state.children.push(Child { id: 30, ike: 4, age: Some(0), ..state.children[0].clone() });
+        assert_eq!([15, 20].map(|second| after_retransmit(&state, second)), [(vec![], 0), (vec![], 1)]);
+    }
 }
