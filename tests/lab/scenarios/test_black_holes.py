@@ -9,6 +9,7 @@ from lab import Pinger, Tunnel, blocked, counted, established, soon, spis, throu
 
 V1 = {"ike_version": "v1"}
 QUICK_DPD = {"action": "restart", "interval": 2, "timeout": 10}
+IKE_AUTH = "udp dport 4500 @th,64,32 0 @th,240,8 35"
 
 
 @pytest.mark.driver("vici")
@@ -63,4 +64,19 @@ def test_a_peer_that_has_restarted_is_found_long_before_the_dpd_timeout(site, te
     tunnel = established(Tunnel(tenant, ike=ike, dpd={"action": "hold", "interval": 300, "timeout": 900}), vm)
     site.stop(signal.SIGKILL)
     site.start()
+    soon(lambda: tunnel.carries(vm), "traffic returns", extra=45)
+
+
+@pytest.mark.slow
+@pytest.mark.driver("vici", "starter")
+@pytest.mark.takes(60)
+def test_a_peer_that_forgets_the_next_ike_sa_half_made_gets_another(site, tenant, vm):
+    """OpenIKED does this while it starts."""
+    tunnel = established(Tunnel(tenant, dpd={"action": "hold", "interval": 300, "timeout": 900}), vm)
+    with blocked(IKE_AUTH), Pinger(tunnel, vm):
+        site.stop(signal.SIGKILL)
+        site.start()
+        soon(site.sas, "the site has answered IKE_SA_INIT", extra=60)
+        site.stop(signal.SIGKILL)
+        site.start()
     soon(lambda: tunnel.carries(vm), "traffic returns", extra=45)
