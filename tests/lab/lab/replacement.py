@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import shutil
+import time
 
 from .hosts import NAT_ADDRESS, sh
 from .traffic import lossless
@@ -58,3 +60,16 @@ class Tunnels:
             return is_new and up == expected and len(kernel_spis(self.tenant)) == 2 * len(self.all)
 
         soon(is_over, "the new daemon has its own SAs", extra=65)
+
+    def outlive_container(self, end_processes, holder_pid, rounds):
+        """In each round, the agent, its daemons and its files are gone for 10 s."""
+        sockets = f"ip netns exec {self.tenant.namespace} ss -uanp"
+        soon(lambda: f"pid={holder_pid}," in sh("gw1", sockets).stdout, "the holder has found the router")
+        with self.lossless():
+            for _ in rounds:
+                with self.replacement():
+                    end_processes(self.agent)
+                    shutil.rmtree(self.agent.state)
+                    time.sleep(10)
+                    assert not self.agent.daemon_pids()
+                    self.agent.start()

@@ -127,14 +127,6 @@ def contained(reconfigure, image):
 
 
 @pytest.mark.shipping
-def test_under_a_real_kernel_a_replaced_container_costs_no_packet(contained, holder, agent, tenant, tunnels, rounds):
-    sockets = f"ip netns exec {tenant.namespace} ss -uanp"
-    soon(lambda: f"pid={children(holder)[0]}," in sh("gw1", sockets).stdout, "the holder has found the router")
-    with tunnels.lossless():
-        for _ in rounds:
-            with tunnels.replacement():
-                end_container(agent)
-                assert not agent.daemon_pids()
-                shutil.rmtree(agent.state)
-                time.sleep(10)
-                agent.start()
+def test_under_a_real_kernel_a_replaced_container_costs_no_packet(contained, holder, tunnels, rounds):
+    soon(lambda: children(holder), "the holder has started")
+    tunnels.outlive_container(end_container, children(holder)[0], rounds)

@@ -4,11 +4,10 @@ import shlex
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 
-from lab import PATIENCE, Pinger, Tunnel, enter, kill, lossless, sh, soon, throughout
+from lab import PATIENCE, Pinger, Tunnel, enter, kill, lossless, soon, throughout
 from lab.agent import IN_DEBIAN13
 from lab.replacement import answering, kernel_spis
 
@@ -25,10 +24,9 @@ def holder(agent):
         assert process.wait(PATIENCE) == 0
 
 
-def remove_container(agent):
+def end_processes(agent):
     agent.stop()
     kill(agent.daemon_pids())
-    shutil.rmtree(agent.state)
 
 
 @each_driver
@@ -42,20 +40,14 @@ def test_a_killed_daemon_costs_no_packet(driver, agent, tenant, tunnels, rounds)
 
 
 @each_driver
-def test_a_replaced_container_costs_no_packet(driver, agent, tenant, holder, tunnels, rounds):
-    sockets = f"ip netns exec {tenant.namespace} ss -uanp"
-    soon(lambda: f"pid={holder.pid}," in sh("gw1", sockets).stdout, "the holder has found the router")
-    with tunnels.lossless():
-        for _ in rounds:
-            with tunnels.replacement():
-                remove_container(agent)
-                time.sleep(10)
-                agent.start()
+def test_a_replaced_container_costs_no_packet(driver, holder, tunnels, rounds):
+    tunnels.outlive_container(end_processes, holder.pid, rounds)
 
 
 @pytest.mark.driver("vici")
 def test_without_a_holder_a_tunnel_through_nat_is_back_before_neutron_answers(reconfigure, agent, tunnels, vm):
-    remove_container(agent)
+    end_processes(agent)
+    shutil.rmtree(agent.state)
     assert not tunnels.initiating[-1].carries(vm)
     agent.config = "[DEFAULT]\ntransport_url = rabbit://nobody@127.0.0.1:1/"
     agent.start()
@@ -95,7 +87,8 @@ def test_with_the_files_gone_an_edit_still_ends_the_inherited_sa(agent, tenant, 
     """Only their peers can negotiate these, so nothing but the kernel's notes can tell that the key is another."""
     kept, rekeyed, moved, disabled, deleted = (answering(tenant, vm) for _ in range(5))
     with lossless(kept, vm):
-        remove_container(agent)
+        end_processes(agent)
+        shutil.rmtree(agent.state)
         rekeyed.edit(psk="the new key")
         moved.edit(peer_ep_group_id=Tunnel(tenant, create=False).fields["peer_ep_group_id"])
         disabled.edit(admin_state_up=False)
