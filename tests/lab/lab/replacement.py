@@ -46,20 +46,29 @@ class Tunnels:
     @contextlib.contextmanager
     def replacement(self):
         """Ends when a new daemon has replaced every SA that it can, and the kernel has no others."""
-        old = self.agent.daemon(self.tenant)["pid"]
+        # The pid that `status` shows is no guide: each container numbers its processes alike.
+        old_pids, old_spis = self.agent.daemon_pids(self.tenant.namespace), kernel_spis(self.tenant)
         yield
-        expected = {tunnel.connection.id: None for tunnel in self.initiating}
-        expected[self.all[-1].connection.id] = "waiting-for-peer"
+        inherited = {tunnel.connection.id: None for tunnel in self.initiating}
+        inherited[self.all[-1].connection.id] = "waiting-for-peer"
+        expected = {"shows a daemon": True, "inherited": inherited, "old SAs": 2, "new SAs": 2 * len(self.initiating)}
+        seen = {}
 
         def is_over():
             (router,) = [
                 each for each in self.agent.status().get("routers", []) if each["id"] == self.tenant.router.id
             ] or [{}]
             up = {each["id"]: each["inherited"] for each in router.get("connections", []) if each["tunnel"]}
-            is_new = (router.get("daemon") or {}).get("pid") not in (None, old)
-            return is_new and up == expected and len(kernel_spis(self.tenant)) == 2 * len(self.all)
+            spis = kernel_spis(self.tenant)
+            seen.update({"shows a daemon": bool(router.get("daemon")), "inherited": up})
+            seen.update({"old SAs": len(spis & old_spis), "new SAs": len(spis - old_spis)})
+            return seen == expected
 
-        soon(is_over, "the new daemon has its own SAs", extra=65)
+        try:
+            soon(is_over, "the new daemon has its own SAs", extra=65)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; last seen: {seen}") from None
+        assert not self.agent.daemon_pids(self.tenant.namespace) & old_pids
 
     def outlive_container(self, end_processes, holder_pid, rounds):
         """In each round, the agent, its daemons and its files are gone for 10 s."""
