@@ -128,5 +128,9 @@ def contained(reconfigure, image):
 
 @pytest.mark.shipping
 def test_under_a_real_kernel_a_replaced_container_costs_no_packet(contained, holder, tunnels, rounds):
+    def end_with_daemons(agent):
+        end_container(agent)
+        assert not agent.daemon_pids()
+
     soon(lambda: children(holder), "the holder has started")
-    tunnels.outlive_container(end_container, children(holder)[0], rounds)
+    tunnels.outlive_container(end_with_daemons, children(holder)[0], rounds)
