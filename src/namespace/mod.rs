@@ -11,6 +11,7 @@ mod nat_ports;
 mod netlink;
 mod netns;
 mod network;
+mod nft;
 mod packet_queue;
 mod processes;
 mod xfrm;

@@ -2,7 +2,7 @@
 //!
 //! The nfq crate's socket can only be polled, and would stay open in the daemons.
 
-use std::io;
+use std::{fs, io};
 
 use nix::libc;
 use rtnetlink::{
@@ -25,6 +25,11 @@ pub struct PacketQueue {
 pub struct Packet {
     id: [u8; 4],
     pub start: Vec<u8>,
+}
+
+/// Whether some program serves a queue in the calling thread's namespace.
+pub fn is_any_open() -> bool {
+    fs::read("/proc/thread-self/net/netfilter/nfnetlink_queue").is_ok_and(|queues| !queues.is_empty())
 }
 
 fn kind(message: i32) -> u16 {

@@ -94,8 +94,8 @@ impl<B: Backend> Supervisor<B> {
         }
         if job.depth == Depth::Full {
             self.note_settings(home, job, selection).await;
-            self.identify(home).await;
         }
+        self.identify(home).await;
 
         let mut carrying = Cow::Borrowed(state);
         for child in memory.lock().inheritance.as_children() {

@@ -10,13 +10,15 @@ use sha2::{Digest, Sha256};
 use super::{mtu, plan::Link};
 use crate::{
     model::{Subnets, Tunnel},
-    namespace::{netlink, netns::Namespace, processes::Launch},
+    namespace::{netlink, netns::Namespace, nft, packet_queue},
 };
 
 const NFT_MSG_GETGEN: u16 = 10 << 8 | 16;
 
 /// Declaring the table first makes deleting it succeed. nft applies a whole script or nothing.
 pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn\n";
+/// This leaves the chains, and so the hooks: when any hook goes, the kernel drops every packet that is in a queue.
+const EMPTYING: &str = "table inet neutron_vpn\nflush table inet neutron_vpn\n";
 
 /// `known` are the subnets of every connection, running or not. Only numbers and addresses enter the text.
 pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_mtu: u32) -> String {
@@ -47,7 +49,7 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     };
     let errors: String = known.iter().map(quoting).collect::<BTreeSet<_>>().into_iter().collect();
     format!(
-        r#"{REMOVAL}table inet neutron_vpn {{
+        r#"table inet neutron_vpn {{
     chain clamp {{
 {clamps}    }}
     chain forward {{
@@ -79,30 +81,35 @@ pub fn set(subnets: &[IpNet]) -> String {
 ///
 /// The `optional` rules need further kernel modules, and no tunnel stays down for lack of those.
 pub async fn ensure(
-    nft: &Path,
+    program: &Path,
     namespace: &Namespace,
     netlink: &Handle,
     lo: &Link,
     (rules, optional): (&str, &[String]),
 ) -> Result<()> {
     let all = rules.to_owned() + &optional.concat();
-    let digest = hex::encode(&Sha256::digest(&all)[..8]);
+    let digest = hex::encode(&Sha256::digest(format!("{REMOVAL}{all}"))[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
     };
-    if lo.alias != record()? {
-        if load(nft, namespace, &all).await.is_err() {
-            load(nft, namespace, rules).await?;
-            for part in optional {
-                if let Err(error) = load(nft, namespace, part).await {
-                    tracing::warn!("the firewall lacks an optional part: {error:#}");
-                }
+    if lo.alias == record()? {
+        return Ok(());
+    }
+    let load_all_after =
+        async |clearing| nft::load(program, namespace, &format!("{clearing}{all}")).await.is_ok();
+    // The rule set changes again when a queue is taken away, and the pass after that removes any foreign chain.
+    let is_loaded =
+        (packet_queue::is_any_open() && load_all_after(EMPTYING).await) || load_all_after(REMOVAL).await;
+    if !is_loaded {
+        nft::load(program, namespace, &format!("{REMOVAL}{rules}")).await?;
+        for part in optional {
+            if let Err(error) = nft::load(program, namespace, part).await {
+                tracing::warn!("the firewall lacks an optional part: {error:#}");
             }
         }
-        netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?;
     }
-    Ok(())
+    Ok(netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?)
 }
 
 /// Returns a number that every change to the rule set of the calling thread's namespace increases.
@@ -110,10 +117,6 @@ fn rule_set_generation() -> io::Result<u32> {
     // The reply is an nfgenmsg and then the NFTA_GEN_ID attribute, each with four bytes of header.
     let reply = netlink::exchange(NETLINK_NETFILTER, NFT_MSG_GETGEN, 0, &[0; 4])?;
     netlink::field(&reply, netlink::HEADER + 8).map(u32::from_be_bytes)
-}
-
-pub async fn load(nft: &Path, namespace: &Namespace, script: &str) -> Result<()> {
-    Launch::new(nft).args(["-f", "-"]).run(namespace, script.as_bytes()).await.map(drop)
 }
 
 #[cfg(test)]

@@ -23,7 +23,8 @@ use rtnetlink::Handle;
 
 use super::{
     netns::{Namespace, with_own_runtime},
-    processes::find_program,
+    nft,
+    xfrm::early_packets,
 };
 use crate::{
     config::PortOptions,
@@ -50,7 +51,7 @@ pub struct Converged {
 
 impl Network {
     pub fn new(switch: Switch, options: PortOptions) -> Result<Self> {
-        Ok(Self { switch, options, nft: find_nft()? })
+        Ok(Self { switch, options, nft: nft::find()? })
     }
 
     pub async fn converge(&self, namespace: &Namespace, job: &Job, transit: &Transit) -> Result<Converged> {
@@ -215,17 +216,8 @@ impl Network {
 
     /// Leaves the namespace as the Python agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
-        load_rules(namespace, &[firewall::REMOVAL, super::xfrm::early_packets::REMOVAL].concat()).await
+        nft::load(&nft::find()?, namespace, &[firewall::REMOVAL, early_packets::REMOVAL].concat()).await
     }
-}
-
-pub(super) async fn load_rules(namespace: &Namespace, script: &str) -> Result<()> {
-    firewall::load(&find_nft()?, namespace, script).await
-}
-
-fn find_nft() -> Result<PathBuf> {
-    find_program("nft")
-        .context("nft is not installed (package nftables); it keeps clear text off the external port")
 }
 
 fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link> {

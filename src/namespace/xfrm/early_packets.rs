@@ -17,8 +17,7 @@ use tokio::time::timeout;
 
 use super::{MARKS, socket::Xfrm};
 use crate::namespace::{
-    Namespace,
-    network::load_rules,
+    Namespace, nft,
     packet_queue::{Packet, PacketQueue},
 };
 
@@ -27,7 +26,8 @@ const INSTALLED: u32 = MARKS | 2;
 pub const REMOVAL: &str = "table inet neutron_vpn_early\ndelete table inet neutron_vpn_early\n";
 /// The attempts that follow a daemon's start are made within this time, unless they have failed.
 const DURATION: Duration = Duration::from_secs(30);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// This is long enough for the daemon to ask again twice, if the peer's answer is lost.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(2);
 
 /// With `bypass`, the rules do nothing once the agent has gone.
@@ -69,11 +69,12 @@ impl Namespace {
             Ok((PacketQueue::open(0)?, xfrm, installed))
         };
         let (queue, xfrm, installed) = self.run(open).await.context("cannot open a packet queue")?;
-        load_rules(self, &rules(&installed)).await?;
+        let program = nft::find()?;
+        nft::load(&program, self, &rules(&installed)).await?;
         let namespace = self.clone();
         Ok(async move {
             let served = serve(queue, &xfrm).await;
-            load_rules(&namespace, REMOVAL).await?;
+            nft::load(&program, &namespace, REMOVAL).await?;
             Ok(served?)
         })
     }

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from lab import PATIENCE, Pinger, Tunnel, enter, kill, lossless, soon, throughout
+from lab import PATIENCE, Pinger, Tunnel, enter, established, kill, lossless, sh, soon, throughout, withheld
 from lab.agent import IN_DEBIAN13
 from lab.replacement import answering, kernel_spis
 
@@ -42,6 +42,23 @@ def test_a_killed_daemon_costs_no_packet(driver, agent, tenant, tunnels, rounds)
 @each_driver
 def test_a_replaced_container_costs_no_packet(driver, holder, tunnels, rounds):
     tunnels.outlive_container(end_processes, holder.pid, rounds)
+
+
+@pytest.mark.driver("vici")
+def test_packets_that_wait_for_a_new_sa_outlast_a_reload_of_the_firewall(agent, tenant, vm):
+    """Two answers to IKE_AUTH are lost, so the site uses the new SA for 3 s before the daemon has it.
+
+    The agent reloads the firewall meanwhile, because the queue's own rules have changed the rule set.
+    """
+    tunnel = established(Tunnel(tenant), vm)
+    old = kernel_spis(tenant)
+    queue = f"ip netns exec {tenant.namespace} cat /proc/net/netfilter/nfnetlink_queue"
+    ike_auth = "udp dport 500 @th,208,8 35", "udp dport 4500 @th,64,32 0 @th,240,8 35"
+    first_answers = [withheld(f"{match} limit rate 1/hour burst 2 packets") for match in ike_auth]
+    with lossless(tunnel, vm), first_answers[0], first_answers[1]:
+        kill(agent.daemon_pids(tenant.namespace))
+        soon(lambda: sh("gw1", queue, check=False).stdout.split()[2:3] not in ([], ["0"]), "a packet waits")
+        soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes")
 
 
 @pytest.mark.driver("vici")
