@@ -8,12 +8,16 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::{grammar::Request, restart::restart_daemons};
+use super::{
+    answers::{overview, refusal},
+    grammar::Request,
+    restart::restart_daemons,
+};
 use crate::{
     config::SocketDirectory,
     logging::escape,
     model::ConnectionId,
-    observe::{self, Answer, Overview, Question},
+    observe::{self, Answer, Question},
 };
 
 /// Returns what to print.
@@ -51,17 +55,6 @@ async fn ask_at(directory: &Path, request: Request) -> Result<String> {
         (Answer::Text(text), _) => Ok(text),
         (other, _) => Err(refusal(other)),
     }
-}
-
-pub fn refusal(answer: Answer) -> anyhow::Error {
-    match answer {
-        Answer::Refused(why) => anyhow!(escape(&why)),
-        _ => anyhow!("the agent answered another question"),
-    }
-}
-
-pub async fn overview(directory: &Path) -> Result<Overview> {
-    observe::ask_overview(directory).await?.map_err(refusal)
 }
 
 async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<String> {

@@ -1,5 +1,6 @@
 //! The command line. Without a subcommand the agent runs.
 
+mod answers;
 mod ask;
 mod grammar;
 mod hold;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::sleep;
 
 use super::{
-    ask::{overview, refusal},
+    answers::{overview, refusal},
     grammar::Restart,
 };
 use crate::{

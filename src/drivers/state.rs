@@ -150,8 +150,12 @@ impl State {
         self.ikes.iter().find(|ike| ike.id == id)
     }
 
+    pub fn children_on(&self, ike: u64) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(move |child| child.ike == ike)
+    }
+
     pub fn has_children(&self, ike: u64) -> bool {
-        self.children.iter().any(|child| child.ike == ike)
+        self.children_on(ike).next().is_some()
     }
 
     pub fn has_current_child(&self, name: &str) -> bool {

@@ -60,7 +60,7 @@ pub fn endings(
     let mut sas: BTreeSet<_> =
         state.children.iter().filter(|child| must_go(child)).map(|child| Sa::Child(child.id)).collect();
     for ike in &state.ikes {
-        let children: Vec<_> = state.children.iter().filter(|child| child.ike == ike.id).collect();
+        let children: Vec<_> = state.children_on(ike.id).collect();
         if !children.iter().all(|child| sas.contains(&Sa::Child(child.id))) {
             continue;
         }

@@ -70,7 +70,7 @@ impl Successors {
         let mut children = Vec::new();
         for (&ike, step) in self.0.iter_mut().filter(|(ike, step)| is_due(**ike, **step)) {
             *step = next;
-            children.extend(children_on(state, ike));
+            children.extend(state.children_on(ike));
         }
         children
     }
@@ -83,18 +83,14 @@ impl Successors {
 
     /// Returns the children of each IKE SA that has been replaced in full.
     pub fn replaced<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Child> {
-        let is_replaced = |&ike: &u64| children_on(state, ike).all(|child| has_successor(state, child));
-        self.0.keys().copied().filter(is_replaced).flat_map(|ike| children_on(state, ike))
+        let is_replaced = |&ike: &u64| state.children_on(ike).all(|child| has_successor(state, child));
+        self.0.keys().copied().filter(is_replaced).flat_map(|ike| state.children_on(ike))
     }
 
     /// The daemon does not report the end of a half-open IKE SA.
     pub fn next_look(&self, now: Instant) -> Option<Instant> {
         self.0.values().any(|&step| step == Step::Overdue).then_some(now)
     }
-}
-
-fn children_on(state: &State, ike: u64) -> impl Iterator<Item = &Child> {
-    state.children.iter().filter(move |child| child.ike == ike)
 }
 
 fn has_successor(state: &State, old: &Child) -> bool {
