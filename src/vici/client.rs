@@ -18,6 +18,7 @@ pub(crate) const MAX_REQUEST: usize = 512 << 10;
 const MAX_REPLY: usize = 8 << 20;
 /// A whole list is at most this long.
 const MAX_LIST: usize = 64 << 20;
+const LENGTH_FIELD: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(8);
 const SOCKET: &str = "charon.vici";
 
@@ -85,12 +86,14 @@ pub struct Client {
     subscriptions: Vec<&'static str>,
 }
 
+/// A frame keeps its length field, so that the buffer is empty only between frames.
 fn frames(stream: UnixStream) -> FramedRead<UnixStream, LengthDelimitedCodec> {
-    FramedRead::with_capacity(
-        stream,
-        LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY).new_codec(),
-        2048,
-    )
+    let codec = LengthDelimitedCodec::builder()
+        .max_frame_length(MAX_REPLY)
+        .length_adjustment(LENGTH_FIELD as isize)
+        .num_skip(0)
+        .new_codec();
+    FramedRead::with_capacity(stream, codec, 2048)
 }
 
 impl Client {
@@ -108,7 +111,7 @@ impl Client {
     }
 
     /// Until `pause` ends, what charon sends waits in the socket and does not wake the process. The client
-    /// must be drained, with no `receive` begun since the last packet.
+    /// must be drained.
     pub async fn deaf_during(self, pause: impl Future<Output = ()>) -> Result<Self, Error> {
         let unwatched = self.frames.into_inner().into_std()?;
         pause.await;
@@ -152,7 +155,7 @@ impl Client {
     pub(crate) async fn receive_named(&mut self) -> Result<(Bytes, Packet), Error> {
         let frame = self.frames.next().await.ok_or(Error::Closed)??.freeze();
         let rest = |reader: Reader| Message::decode(frame.slice_ref(reader.0));
-        let mut reader = Reader(&frame);
+        let mut reader = Reader(&frame[LENGTH_FIELD..]);
         Ok(match reader.byte()? {
             COMMAND_RESPONSE | EVENT_CONFIRM => (Bytes::new(), Packet::Reply(rest(reader)?)),
             COMMAND_UNKNOWN | EVENT_UNKNOWN => (Bytes::new(), Packet::Unknown),

@@ -293,6 +293,8 @@ impl<B: Backend> Supervisor<B> {
         self.watch(home).await?;
         if inherits {
             self.hold_early_packets(home).await;
+        } else if context.is_new {
+            self.with_daemon(job.id, |daemon| daemon.may_have_inherited = false);
         }
         if must_load {
             state = self.list(home, &loaded.unlisted).await?;

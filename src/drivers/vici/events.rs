@@ -18,6 +18,8 @@ use crate::{
 
 /// Waking for each line of each liveness check would be most of an idle agent's work.
 const CHATTER_PAUSE: Duration = Duration::from_millis(250);
+/// All daemons are asked for their lists together, and this lets one wake-up read the answers.
+const LIST_PAUSE: Duration = Duration::from_millis(50);
 /// A list waits for each IKE SA that is busy.
 const LIST_DEADLINE: Duration = Duration::from_secs(8);
 
@@ -53,6 +55,14 @@ impl Subscription {
         Ok(self.client()?.send(command, request).await?)
     }
 
+    /// Hears nothing until the next multiple of `period`, unless a packet has been read in part.
+    async fn pause(&mut self, period: Duration) -> Result<(), Error> {
+        if let Some(client) = self.client.take_if(|client| client.is_drained()) {
+            self.client = Some(client.deaf_during(next_multiple(period)).await?);
+        }
+        Ok(())
+    }
+
     fn translate(&mut self, packet: Packet) -> Vec<Event> {
         match packet {
             Packet::Log(entry) => Vec::from_iter(self.log_line(entry.root()).map(Event::Logged)),
@@ -81,9 +91,8 @@ impl EventSource for Subscription {
         &mut self,
         beat: Pin<&mut (impl Future<Output = ()> + Send)>,
     ) -> Result<Option<Vec<Event>>> {
-        let must_pause = |client: &mut Client| client.is_drained() && mem::take(&mut self.expects_chatter);
-        if let Some(client) = self.client.take_if(must_pause) {
-            self.client = Some(client.deaf_during(next_multiple(CHATTER_PAUSE)).await?);
+        if self.client()?.is_drained() && mem::take(&mut self.expects_chatter) {
+            self.pause(CHATTER_PAUSE).await?;
         }
         let packet = tokio::select! {
             packet = self.client()?.receive() => packet?,
@@ -94,6 +103,7 @@ impl EventSource for Subscription {
 
     async fn check(&mut self) -> Result<(Vec<Event>, Option<State>)> {
         self.send("list-sas", &Request::default()).await?;
+        self.pause(LIST_PAUSE).await?;
         let (mut events, mut listed) = (Vec::new(), Vec::new());
         let (deadline, mut length) = (Instant::now() + LIST_DEADLINE, 0);
         while self.open_commands > 0 {
