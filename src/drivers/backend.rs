@@ -47,6 +47,10 @@ pub trait Backend: Send + Sync + 'static {
     fn shut_down(&self, _home: &Home) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
+    /// Keeps whatever supervises a dead daemon from starting another, which would not inherit the SAs.
+    fn prevent_restart(&self, _home: &Home) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
     fn load(
         &self,
         home: &Home,

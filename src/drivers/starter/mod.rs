@@ -180,6 +180,14 @@ impl Backend for Starter {
         self.await_conn(home, &last).await
     }
 
+    /// The starter would start charon again after 5 s, and the agent waits longer for one that keeps dying.
+    async fn prevent_restart(&self, home: &Home) -> Result<()> {
+        if let [(pid, "starter")] = namespace::daemons(Some(&home.namespace), &home.directory).await?[..] {
+            kill(pid, Signal::SIGKILL).context("cannot end the starter")?;
+        }
+        Ok(())
+    }
+
     async fn load(&self, home: &Home, changes: &Changes<'_, Files>) -> Result<Loaded> {
         let settings = || storage::read(&home.etc().join("strongswan.conf"));
         let conf = || storage::read(&home.etc().join("ipsec.conf"));

@@ -46,6 +46,9 @@ impl Watcher {
         let task = tokio::spawn(async move {
             let Err(error) = follower.follow().await;
             log!(warn, B, "watch", %router, "lost the IPsec daemon: {error}");
+            if let Err(error) = follower.backend.prevent_restart(&follower.home).await {
+                log!(warn, B, "watch", %router, "{error:#}");
+            }
             follower.tell(Notice::Lost);
         });
         Ok(Self { selection: sender, memory, task: AbortOnDropHandle::new(task), timer: None })
