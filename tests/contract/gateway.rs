@@ -280,6 +280,22 @@ impl Gateway {
         daemons
     }
 
+    /// Kills the daemon alone, and waits until nothing is left that could start another. Returns all their ids.
+    pub async fn crash_daemon(&mut self) -> BTreeSet<Pid> {
+        self.take_notices();
+        let daemons = namespace::daemons(Some(&self.host.namespace), &self.host.directory).await.unwrap();
+        for &(pid, _) in daemons.iter().filter(|(_, name)| *name != "starter") {
+            kill(pid, Signal::SIGKILL).unwrap();
+        }
+        self.await_loss().await;
+        let deadline = Instant::now() + PATIENCE;
+        while !self.daemons().await.is_empty() {
+            assert!(Instant::now() < deadline, "a daemon runs that no pass has started");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+        daemons.into_iter().map(|(pid, _)| pid).collect()
+    }
+
     /// A daemon chooses the modes of its own files, so the folder is what keeps others from those.
     pub fn assert_keys_are_private(&mut self) {
         self.take_notices();

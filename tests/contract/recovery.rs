@@ -22,8 +22,13 @@ pub async fn a_dead_or_hung_daemon_is_replaced(gateway: &mut Gateway, peer: &mut
     assert_rivals_are_refused(gateway, "at first").await;
 
     for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
-        let old = gateway.signal_daemons(signal).await;
-        gateway.await_loss().await;
+        let old = if signal == Signal::SIGKILL {
+            gateway.crash_daemon().await
+        } else {
+            let old = gateway.signal_daemons(signal).await;
+            gateway.await_loss().await;
+            old
+        };
         gateway.full_pass().await;
 
         let new = gateway.daemons().await;
