@@ -3,11 +3,14 @@
 //! `docs/development/architecture.md` explains how the modules fit together.
 
 pub mod agent;
+mod api;
 pub mod cli;
 mod compat;
 pub mod config;
 pub mod drivers;
+mod failover;
 pub mod heartbeat;
+mod keepalive;
 pub mod logging;
 pub mod model;
 pub mod namespace;

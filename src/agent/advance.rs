@@ -87,7 +87,7 @@ impl Agent {
         if self.transit_calls.is_holding_up_tunnels(&self.routers) && self.reporter.may_wait(now) {
             return;
         }
-        effects.extend(self.reporter.start(&self.routers, now).map(Effect::Report));
+        effects.extend(self.reporter.start(&self.routers, &self.fences, now).map(Effect::Report));
     }
 
     /// Returns when `advance` next has work if no event comes. Whatever is overdue after an `advance` at `now`

@@ -1,7 +1,7 @@
 //! One router that this chassis runs: what each pass over it is given, and what follows from the outcome.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,6 +38,10 @@ pub struct Hosted {
     restarts: Restarts,
     /// When OVN took the external port away, unless it has given it back.
     pub unbound_since: Option<Instant>,
+    /// Until when the router runs on without being ours, because it is being moved.
+    pub kept_until: Option<Instant>,
+    /// Where Neutron had the ports when it last told of them.
+    pub port_hosts: BTreeSet<String>,
     /// Why the last full pass did not finish.
     pub failure: Option<String>,
     running_pass: Option<RunningPass>,
@@ -74,6 +78,8 @@ impl Hosted {
             activity: Activity::Busy,
             restarts: Restarts::new(),
             unbound_since: None,
+            kept_until: None,
+            port_hosts: BTreeSet::new(),
             failure: None,
             running_pass: None,
             last_pass_began: now,

@@ -17,6 +17,7 @@ mod handle;
 mod hosted;
 mod lifecycle;
 mod links;
+mod ownership;
 mod passes;
 mod poll;
 mod report;

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{hosted::Hosted, lifecycle::Lifecycle, routers::RouterTable};
 use crate::{
-    model::{Router, RouterId, ServiceId, ServiceReport, Status},
+    model::{FenceCause, Router, RouterId, ServiceId, ServiceReport, Status},
     retry::Backoff,
 };
 
@@ -75,15 +75,15 @@ impl Reporter {
         [self.retry_at, self.waits_until]
     }
 
-    /// Returns the next report, if one is due. It covers only routers that the server lists.
-    pub fn start(&mut self, routers: &RouterTable, now: Instant) -> Option<Vec<ServiceReport>> {
+    /// Returns the next report, if one is due. It covers only routers that the server lists, and no fenced one.
+    pub fn start(&mut self, routers: &RouterTable, fences: &BTreeMap<RouterId, FenceCause>, now: Instant) -> Option<Vec<ServiceReport>> {
         self.waits_until = None;
         if self.in_flight.is_some() || self.retry_at.is_some_and(|at| now < at) {
             return None;
         }
         let mut reports = Vec::new();
         let mut unchanged = Vec::new();
-        for &id in &self.changed {
+        for &id in self.changed.iter().filter(|id| !fences.contains_key(id)) {
             if reports.len() >= MAX_SERVICES {
                 break;
             }

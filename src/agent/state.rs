@@ -1,11 +1,12 @@
 //! The one owner of all that the agent knows. `handle` changes it, `advance` acts on it, and `view` shows it.
 
-use std::time::{Duration, Instant};
+use std::{collections::BTreeMap, time::{Duration, Instant}};
 
 use super::{
     admission::Admission, fetch::Fetcher, links::Links, passes::Passes, poll::Poll, report::Reporter,
     routers::RouterTable, transit_calls::TransitCalls,
 };
+use crate::model::{FenceCause, RouterId};
 
 /// Every event handler logs under this name, which operators may have in `default_log_levels`.
 pub(super) const LOGGER: &str = "neutron_ovn_vpn_agent::agent::state";
@@ -31,6 +32,13 @@ pub struct Agent {
     pub(super) poll: Poll,
     /// Each router of the first answer has had its turn.
     pub(super) has_started: bool,
+    pub(super) fences: BTreeMap<RouterId, FenceCause>,
+    /// When each router that is expected from another chassis was named.
+    pub(super) arrivals: BTreeMap<RouterId, Instant>,
+    /// How many routers have come from another chassis.
+    pub(super) arrived: u64,
+    pub(super) is_drained: bool,
+    pub(crate) initiates_after_move: bool,
 }
 
 impl Agent {
@@ -45,6 +53,11 @@ impl Agent {
             admission: Admission::default(),
             poll: Poll::new(options.poll_interval, now),
             has_started: false,
+            fences: BTreeMap::new(),
+            arrivals: BTreeMap::new(),
+            arrived: 0,
+            is_drained: false,
+            initiates_after_move: false,
         }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{hosted::Hosted, lifecycle::Lifecycle, links::Link, state::Agent, tracker::Tracker};
 use crate::model::{
-    Connection, ConnectionId, Details, Reason, RouterId, Status, Tunnel,
+    Connection, ConnectionId, Details, FenceCause, Reason, RouterId, Status, Tunnel,
     snapshot::{ConnectionState, LinkState, LinkStates, RouterState, Snapshot},
 };
 
@@ -45,7 +45,7 @@ impl Agent {
     }
 
     pub(crate) fn details(&self) -> Details {
-        let mut all = Details::default();
+        let mut all = Details { fences: self.fences.clone(), is_drained: self.is_drained, arrived: self.arrived, ..Details::default() };
         for (_, hosted) in self.routers.all_hosted() {
             all.include(hosted.details.shown.clone());
         }
@@ -86,12 +86,22 @@ impl Agent {
     }
 
     fn router_problem(&self, id: RouterId, hosted: &Hosted) -> Option<String> {
-        if !self.routers.lifecycle(id).is_listed() {
+        let own = &self.links.host;
+        let other_host = hosted.port_hosts.iter().find(|&host| host != own);
+        if let Some(cause) = self.fences.get(&id) {
+            let why = match cause {
+                FenceCause::OtherOwner => "another chassis answers for its address",
+                FenceCause::CutOff => "neither the control plane nor its gateway answers",
+            };
+            Some(format!("the router is fenced, and sends nothing: {why}"))
+        } else if !self.routers.lifecycle(id).is_listed() {
             Some("Neutron has not confirmed that this router is still on this chassis".into())
         } else if let Some(failure) = &hosted.failure {
             Some(failure.clone())
         } else if let Some(error) = &hosted.transit.error {
             Some(format!("cannot get the router's ports from Neutron: {error}"))
+        } else if let Some(other) = other_host.filter(|_| !hosted.ports_are_bound(&self.links)) {
+            Some(format!("Neutron has bound the router's ports to {other:?}; run `move {id} --to {own}`"))
         } else if !hosted.ports_are_bound(&self.links) {
             Some("OVN has not bound both of the router's ports to this chassis".into())
         } else {

@@ -21,6 +21,13 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     Ask(Request),
+    #[command(flatten)]
+    Relocate(Relocation),
+    /// Let a drained chassis be given routers again
+    Undrain {
+        #[command(flatten)]
+        arguments: Arguments,
+    },
     /// Validate the configuration, and say which options have no effect
     CheckConfig {
         /// Print the effective values
@@ -82,6 +89,53 @@ pub enum Request {
     },
     /// Replace the IPsec daemons one at a time, and stop at the first router that does not come back
     RestartDaemons(Restart),
+}
+
+#[derive(Subcommand)]
+pub enum Relocation {
+    /// Move every router away and keep new ones off; exit with 0 if the chassis is then safe to reboot
+    Drain {
+        /// Move them all to this host, and not to those that have the fewest
+        #[arg(long, value_name = "HOST")]
+        to: Option<String>,
+        #[command(flatten)]
+        options: MoveOptions,
+    },
+    /// Move one router, with its ports, to another chassis
+    Move {
+        /// The router's id, or the start of it
+        router: String,
+        /// The host of the chassis that is to have it
+        #[arg(long, value_name = "HOST")]
+        to: String,
+        #[command(flatten)]
+        options: MoveOptions,
+    },
+    /// Move routers until every chassis that is alive has as many as the others
+    Rebalance {
+        #[command(flatten)]
+        options: MoveOptions,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct MoveOptions {
+    /// Say what would move, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Take the credentials from this cloud in clouds.yaml, and not from OS_ variables or the configuration
+    #[arg(long, value_name = "CLOUD")]
+    pub os_cloud: Option<String>,
+    #[command(flatten)]
+    pub arguments: Arguments,
+}
+
+impl Relocation {
+    pub fn options(&self) -> &MoveOptions {
+        match self {
+            Self::Drain { options, .. } | Self::Move { options, .. } | Self::Rebalance { options } => options,
+        }
+    }
 }
 
 #[derive(clap::Args)]

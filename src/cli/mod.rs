@@ -4,6 +4,7 @@ mod answers;
 mod ask;
 mod grammar;
 mod hold;
+mod moves;
 mod restart;
 
 use std::{
@@ -15,6 +16,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use crate::{
+    api::Api,
     config::{self, Arguments, Config, SocketDirectory},
     logging,
     namespace::Namespace,
@@ -69,8 +71,17 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
             return block_on(ask::ask(&directory, request));
         }
         Command::CheckConfig { json, show_secrets, arguments } => {
-            return Ok(config::check(&before.followed_by(arguments), json, show_secrets)?);
+            let arguments = before.followed_by(arguments);
+            let report = config::check(&arguments, json, show_secrets)?;
+            if !json {
+                block_on(check_credentials(&arguments)).context("cannot use Neutron's API")?;
+            }
+            return Ok(report);
         }
+        Command::Relocate(request) => {
+            return block_on(moves::relocate(&before.followed_by(request.options().arguments.clone()), &request));
+        }
+        Command::Undrain { arguments } => return block_on(moves::undrain(&before.followed_by(arguments))),
         Command::Release { arguments } => {
             return block_on(release(&Config::load(&before.followed_by(arguments))?));
         }
@@ -82,6 +93,15 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
         }
     }
     Ok(String::from_utf8(text)?)
+}
+
+/// Logs in, if `[neutron]` says how.
+async fn check_credentials(arguments: &Arguments) -> Result<()> {
+    let (_, additions) = Config::load_with_additions(arguments)?;
+    match additions.usable_credentials().map_err(|fault| anyhow::anyhow!("{fault}"))? {
+        Some(credentials) => Api::new(credentials.clone()).check().await,
+        None => Ok(()),
+    }
 }
 
 /// Stops every router's daemon. It goes on past a router that fails, and names all such routers at the end.

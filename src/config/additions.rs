@@ -6,6 +6,7 @@ use super::{
     Error, Exceptions,
     values::{Setting, Values},
 };
+use crate::api::Credentials;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Additions {
@@ -13,6 +14,10 @@ pub(crate) struct Additions {
     pub driver: Option<DriverKind>,
     pub workarounds: Exceptions,
     pub sandbox: SandboxOptions,
+    pub automatic_failover: bool,
+    pub initiate_after_move: bool,
+    /// This is `None` without a `[neutron]` section. A fault there must not stop the agent.
+    pub credentials: Option<Result<Credentials, String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,7 +47,23 @@ impl Additions {
             read_only: absolute_paths(values.get("vpnagent", "sandbox_read_only_paths"))?,
             writable: absolute_paths(values.get("vpnagent", "sandbox_writable_paths"))?,
         };
-        Ok(Self { driver, workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?, sandbox })
+        Ok(Self {
+            driver,
+            workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?,
+            sandbox,
+            automatic_failover: values.get("vpnagent", "automatic_failover").is_on(),
+            initiate_after_move: values.get("vpnagent", "initiate_after_move").is_on(),
+            credentials: values.credentials.clone(),
+        })
+    }
+
+    /// Returns `None` if there are none, and none are needed.
+    pub fn usable_credentials(&self) -> Result<Option<&Credentials>, &str> {
+        match &self.credentials {
+            None if self.automatic_failover => Err("[vpnagent] automatic_failover needs credentials in [neutron]"),
+            None => Ok(None),
+            Some(credentials) => credentials.as_ref().map(Some).map_err(String::as_str),
+        }
     }
 }
 

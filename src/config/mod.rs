@@ -7,6 +7,7 @@ mod additions;
 mod agent;
 mod arguments;
 mod check;
+pub(crate) mod credentials;
 mod environment;
 mod error;
 pub mod ini;

@@ -154,6 +154,12 @@ const VPNAGENT: &[Spec] = &[
          without its programs, and `vici` is refused with a `[strongswan]` template."),
     option("resync_interval", at_least(0), is("900"),
         "Seconds between full fetches from Neutron, in case a notification was lost; 0 is never."),
+    option("automatic_failover", Boolean, OFF,
+        "Take over the routers of a chassis that has died, and fetch the ports of stranded routers. It needs \
+         credentials in `[neutron]`."),
+    option("initiate_after_move", Boolean, OFF,
+        "Negotiate a response-only connection once when its router arrives from another chassis, so that the peer \
+         need not wait for its DPD timeout."),
     option("strict_proposals", Boolean, OFF,
         "Offer and accept only the algorithms of a connection's policies, without the daemon's defaults after them."),
     option("split_narrowed_selectors", Boolean, ON,

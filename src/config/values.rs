@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    credentials,
     environment::Environment,
     error::{Error, Origin},
     kind::{Kind, Value},
@@ -16,7 +17,7 @@ use super::{
     resolve::{Resolved, Resolver, convert, mismatch},
     sources::Sources,
 };
-use crate::rpc::{TransportUrl, TransportUrlError};
+use crate::{api::{Credentials, OPTION_NAMES}, rpc::{TransportUrl, TransportUrlError}};
 
 /// The largest time or count. In seconds it is about 68 years, which any clock can still add.
 pub(super) const MAX_NUMBER: u32 = i32::MAX as u32;
@@ -25,6 +26,7 @@ pub(super) struct Values {
     settings: BTreeMap<(&'static str, &'static str), Setting>,
     /// The titles of the options that were read. Any other option that is set has no effect.
     used: RefCell<BTreeSet<String>>,
+    pub credentials: Option<Result<Credentials, String>>,
 }
 
 /// One option with its value.
@@ -43,7 +45,13 @@ impl Values {
             let resolved = resolver.resolve(group, spec.name)?;
             settings.insert((group, spec.name), Setting { group, spec, resolved });
         }
-        Ok(Self { settings, used: RefCell::new(resolver.referenced) })
+        let mut used = resolver.referenced;
+        let credentials =
+            credentials::of_agent(sources, environment).map(|read| read.map_err(|error| format!("{error:#}")));
+        if credentials.is_some() {
+            used.extend(OPTION_NAMES.map(|name| options::title(credentials::SECTION, name)));
+        }
+        Ok(Self { settings, used: RefCell::new(used), credentials })
     }
 
     /// Reads `transport_url`, and lets its query override the options that it names.

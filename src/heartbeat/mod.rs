@@ -16,7 +16,7 @@ use crate::{
     model::SouthboundEvent,
     ovsdb::{
         Error, SouthboundSettings,
-        southbound::{Link, LinkEvent, Southbound},
+        southbound::{DRAINED, Link, LinkEvent, Southbound},
     },
 };
 use state::{SPREAD, State};
@@ -25,9 +25,20 @@ use state::{SPREAD, State};
 /// `announce` asks for a write that Neutron will notice.
 pub async fn run(
     settings: SouthboundSettings,
+    chassis: watch::Receiver<Option<String>>,
+    announce: Arc<Notify>,
+    events: UnboundedSender<SouthboundEvent>,
+) {
+    run_unless_drained(settings, chassis, announce, events, watch::channel(false).1).await
+}
+
+/// While the chassis is drained, it answers no bump.
+pub(crate) async fn run_unless_drained(
+    settings: SouthboundSettings,
     mut chassis: watch::Receiver<Option<String>>,
     announce: Arc<Notify>,
     events: UnboundedSender<SouthboundEvent>,
+    mut is_drained: watch::Receiver<bool>,
 ) {
     let send_event = move |event| {
         let _nobody_listens = events.send(event);
@@ -35,7 +46,7 @@ pub async fn run(
     let mut name = next_name(&mut chassis, None).await;
     loop {
         name = tokio::select! {
-            never = run_for_chassis(&name, &settings, &announce, &send_event) => match never {},
+            never = run_for_chassis(&name, &settings, &announce, &mut is_drained, &send_event) => match never {},
             renamed = next_name(&mut chassis, Some(&name)) => renamed,
         };
         send_event(SouthboundEvent::Unregistered);
@@ -54,13 +65,14 @@ async fn run_for_chassis(
     chassis: &str,
     settings: &SouthboundSettings,
     announce: &Notify,
+    is_drained: &mut watch::Receiver<bool>,
     send_event: &impl Fn(SouthboundEvent),
 ) -> Infallible {
     let mut southbound = Southbound::new(settings, chassis);
     let mut state = State::new(chassis);
     loop {
         let mut link = southbound.connect(|cause| send_event(SouthboundEvent::Disconnected(cause))).await;
-        let Err(error) = serve(&mut link, &mut state, announce, send_event).await;
+        let Err(error) = serve(&mut link, &mut state, announce, is_drained, send_event).await;
         state.disconnected();
         send_event(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
     }
@@ -70,10 +82,15 @@ async fn serve(
     link: &mut Link,
     state: &mut State,
     announce: &Notify,
+    is_drained: &mut watch::Receiver<bool>,
     send_event: &impl Fn(SouthboundEvent),
 ) -> Result<Infallible, Error> {
     loop {
-        let step = state.step(&link.rows(), Instant::now(), SPREAD.mul_f64(fastrand::f64()));
+        let mut rows = link.rows();
+        if *is_drained.borrow_and_update() {
+            rows.nb_cfg = DRAINED;
+        }
+        let step = state.step(&rows, Instant::now(), SPREAD.mul_f64(fastrand::f64()));
         step.events.into_iter().for_each(send_event);
         if let Some(write) = step.write {
             link.write(&write);
@@ -84,6 +101,7 @@ async fn serve(
                 LinkEvent::RowsChanged => {}
             },
             () = announce.notified() => state.announce(),
+            Ok(()) = is_drained.changed() => state.announce(),
             () = sleep_until(step.wake.unwrap_or_else(Instant::now)), if step.wake.is_some() => {}
         }
     }

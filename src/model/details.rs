@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionId, RouterId, Warnings, words};
+use super::{ConnectionId, FenceCause, RouterId, Warnings, words};
 
 /// Each connection that stands by, with the one that sends in its place.
 pub type Standbys = BTreeMap<ConnectionId, ConnectionId>;
@@ -17,6 +17,10 @@ pub struct Details {
     /// These connections depend on an SA of an earlier daemon.
     pub inherited: BTreeMap<ConnectionId, Successor>,
     pub daemons: BTreeMap<RouterId, DaemonDetails>,
+    pub fences: BTreeMap<RouterId, FenceCause>,
+    pub is_drained: bool,
+    /// How many routers have come from another chassis.
+    pub arrived: u64,
 }
 
 words!(Successor, "successor" { Negotiating = "negotiating", AwaitsPeer = "waiting-for-peer" });

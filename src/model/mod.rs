@@ -8,6 +8,7 @@ mod ids;
 mod job;
 mod links;
 mod notice;
+mod ownership;
 mod policy;
 mod router;
 pub mod snapshot;
@@ -29,6 +30,7 @@ pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
 pub(crate) use notice::{Failure, Notice, Notify};
+pub(crate) use ownership::{FenceCause, Ownership, OwnershipEvent, PeerAnswer, PeerRequest};
 pub use policy::{
     AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,
 };

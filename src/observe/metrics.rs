@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 
 use super::Overview;
-use crate::model::{Reason, snapshot::Snapshot};
+use crate::model::{Details, Reason, snapshot::Snapshot};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -23,6 +23,7 @@ type Labels = Vec<(&'static str, String)>;
 pub struct Metrics {
     passes: Timings,
     calls: Timings,
+    ownership_changes: Family<Labels, Counter>,
 }
 
 #[derive(Clone)]
@@ -57,6 +58,25 @@ impl Metrics {
         self.calls.record(vec![("call", call.into())], took, has_failed);
     }
 
+    pub(crate) fn count_ownership_change(&self, kind: &str) {
+        self.ownership_changes.get_or_create(&vec![("kind", kind.into())]).inc();
+    }
+
+    /// Each kind is there from the start, so that its first event shows as an increase.
+    fn add_ownership(&self, registry: &mut Registry, details: &Details) {
+        for kind in ["fence", "failover", "mend"] {
+            self.ownership_changes.get_or_create(&vec![("kind", kind.into())]).inc_by(0);
+        }
+        let help = "Routers that this agent has fenced, taken from a dead chassis, or fetched the ports of";
+        registry.register("ownership_changes", help, self.ownership_changes.clone());
+        add::<Counter>(registry, "routers_arrived", "Routers that have moved here").inc_by(details.arrived);
+        add::<Gauge>(registry, "drained", "Whether the chassis is drained").set(details.is_drained.into());
+        let fenced: Family<Labels, Gauge> = add(registry, "router_fenced", "The router sends nothing, as it may have moved");
+        for (router, cause) in &details.fences {
+            fenced.get_or_create(&vec![("router", router.to_string()), ("cause", cause.to_string())]).set(1);
+        }
+    }
+
     pub(crate) fn encode_overview(&self, overview: &Overview, now: Timestamp) -> String {
         let mut registry = Registry::with_prefix("neutron_vpn");
         registry.register(
@@ -72,6 +92,7 @@ impl Metrics {
         );
         registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
         add_agent(&mut registry, &overview.snapshot, now);
+        self.add_ownership(&mut registry, &overview.details);
         add_daemons(&mut registry, overview);
         add_connections(&mut registry, overview);
         let mut text = String::new();

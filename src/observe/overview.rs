@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     logging::needs_escape,
     model::{
-        ConnectionId, DaemonDetails, Details, RouterId, Successor, Warning,
+        ConnectionId, DaemonDetails, Details, FenceCause, RouterId, Successor, Warning,
         snapshot::{ConnectionState, LinkStates, Snapshot},
     },
 };
@@ -32,6 +32,7 @@ struct Printed<'a> {
     version: &'a str,
     host: &'a str,
     ready: bool,
+    drained: bool,
     problem: &'a Option<String>,
     links: &'a LinkStates,
     last_sync: Option<Timestamp>,
@@ -44,6 +45,7 @@ struct Printed<'a> {
 struct PrintedRouter<'a> {
     id: RouterId,
     problem: &'a Option<String>,
+    fenced: Option<FenceCause>,
     daemon: Option<&'a DaemonDetails>,
     connections: Vec<PrintedConnection<'a>>,
 }
@@ -102,6 +104,7 @@ impl Overview {
         let routers = snapshot.routers.iter().map(|router| PrintedRouter {
             id: router.id,
             problem: &router.problem,
+            fenced: self.details.fences.get(&router.id).copied(),
             daemon: self.daemon_of(router.id),
             connections: router.connections.iter().map(connection).collect(),
         });
@@ -109,6 +112,7 @@ impl Overview {
             version: &snapshot.version,
             host: &snapshot.host,
             ready: snapshot.ready,
+            drained: self.details.is_drained,
             problem: &snapshot.problem,
             links: &snapshot.links,
             last_sync: snapshot.last_sync,

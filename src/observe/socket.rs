@@ -21,7 +21,7 @@ use tokio::{
 
 use super::Overview;
 use crate::{
-    model::{ConnectionId, Details, RouterId, snapshot::Snapshot},
+    model::{ConnectionId, Details, PeerRequest, RouterId, snapshot::Snapshot},
     storage,
 };
 
@@ -53,10 +53,20 @@ pub struct Asked {
     pub reply: oneshot::Sender<Answer>,
 }
 
+/// What a command needs of the running agent, and the core has no part in.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Errand {
+    AskAgent { host: String, request: PeerRequest },
+    ReadDrainedMark,
+}
+
+pub(crate) type ErrandRequest = (Errand, oneshot::Sender<Answer>);
+
 /// `Question` as it crosses the socket, where there are more.
 #[derive(Serialize, Deserialize)]
 enum Request {
     RestartDaemon(RouterId),
+    Errand(Errand),
     #[serde(untagged)]
     Other(Question),
 }
@@ -77,11 +87,12 @@ pub(crate) struct MainLoop {
     pub details: Arc<Mutex<Details>>,
     /// This has a router's daemon replaced, and returns false if there is none.
     restart: Arc<dyn Fn(RouterId) -> bool + Send + Sync>,
+    pub errands: Option<UnboundedSender<ErrandRequest>>,
 }
 
 impl MainLoop {
     pub fn new(questions: UnboundedSender<Asked>) -> Self {
-        Self { questions, details: Arc::default(), restart: Arc::new(|_| false) }
+        Self { questions, details: Arc::default(), restart: Arc::new(|_| false), errands: None }
     }
 
     pub fn restarting_with(self, restart: impl Fn(RouterId) -> bool + Send + Sync + 'static) -> Self {
@@ -94,6 +105,12 @@ impl MainLoop {
         }
         tracing::info!(%router, "replacing the IPsec daemon at the operator's request");
         Answer::Text(format!("The daemon of router {router} is being replaced.\n"))
+    }
+
+    async fn run_errand(&self, errand: Errand) -> Option<Answer> {
+        let (reply, answer) = oneshot::channel();
+        self.errands.as_ref()?.send((errand, reply)).ok()?;
+        answer.await.ok()
     }
 
     async fn ask(&self, question: Question) -> Option<Reply> {
@@ -150,6 +167,7 @@ async fn serve(mut stream: UnixStream, main_loop: MainLoop) -> Result<()> {
     BufReader::new((&mut stream).take(MAX_QUESTION)).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
         Ok(Request::RestartDaemon(router)) => Reply::Other(main_loop.restart(router)),
+        Ok(Request::Errand(errand)) => Reply::Other(main_loop.run_errand(errand).await.context("the agent is stopping")?),
         Ok(Request::Other(question)) => main_loop.ask(question).await.context("the agent is stopping")?,
         Err(_) => Reply::Other(Answer::Refused(
             "the running agent does not know this request; is it another version?".into(),
@@ -164,6 +182,10 @@ pub async fn ask(directory: &Path, question: Question) -> Result<Answer> {
 
 pub(crate) async fn ask_restart(directory: &Path, router: RouterId) -> Result<Answer> {
     exchange(directory, Request::RestartDaemon(router)).await
+}
+
+pub(crate) async fn send_errand(directory: &Path, errand: Errand) -> Result<Answer> {
+    exchange(directory, Request::Errand(errand)).await
 }
 
 /// Returns the agent's other answer as the error.

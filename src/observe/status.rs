@@ -18,6 +18,9 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool)
         None => format!("The agent on {} is ready.", snapshot.host),
         Some(problem) => format!("The agent on {} is not ready: {problem}", snapshot.host),
     });
+    if overview.details.is_drained {
+        links.note("The chassis is drained, and gets no router until `undrain`.");
+    }
     links.note("");
     links.row(["LINK", "STATE", "FOR", "DETAIL"].map(|title| (title, Style::Bold)));
     for (name, link) in snapshot.links.named() {

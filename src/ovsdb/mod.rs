@@ -8,6 +8,7 @@
 //! messages that share a read, and never answers a probe.
 
 pub mod codec;
+mod bfd;
 mod connection;
 mod dialer;
 mod error;
@@ -21,3 +22,4 @@ mod transport;
 pub use error::Error;
 pub use settings::{InvalidRemote, Remote, SouthboundSettings, SwitchSettings, TlsFiles};
 pub use switch::{PlugRequest, Switch, SwitchPort};
+pub(crate) use bfd::watch_sessions;

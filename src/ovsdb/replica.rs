@@ -174,7 +174,11 @@ impl Row {
     }
 
     pub fn external_id(&self, key: &str) -> Option<&str> {
-        let Datum::Map(pairs) = self.datum("external_ids")? else { return None };
+        self.entry("external_ids", key)
+    }
+
+    pub(crate) fn entry(&self, column: &str, key: &str) -> Option<&str> {
+        let Datum::Map(pairs) = self.datum(column)? else { return None };
         match pairs.get(&Atom::Text(key.into()))? {
             Atom::Text(text) => Some(text),
             _ => None,

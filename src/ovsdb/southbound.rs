@@ -14,6 +14,8 @@ use super::{
 
 const ID_KEY: &str = "neutron:ovn-vpnagent-id";
 const SB_CFG_KEY: &str = "neutron:ovn-vpnagent-sb-cfg";
+/// This is too far behind any `nb_cfg`, so Neutron counts the agent as dead, and schedules nothing to it.
+pub(crate) const DRAINED: i64 = -2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rows {
@@ -109,12 +111,14 @@ impl Link {
 
     pub fn write(&mut self, write: &Write) {
         let keys = [(ID_KEY, write.agent_id.to_string()), (SB_CFG_KEY, write.sb_cfg.to_string())];
-        self.session.transact(vec![json!({
-            "op": "mutate",
-            "table": "Chassis_Private",
-            "where": [["_uuid", "==", ["uuid", write.private]], ["chassis", "==", ["uuid", write.chassis]]],
-            "mutations": set_external_ids(&keys),
-        })]);
+        let row = json!([["_uuid", "==", ["uuid", write.private]], ["chassis", "==", ["uuid", write.chassis]]]);
+        let table = "Chassis_Private";
+        let mut operations = vec![json!({"op": "mutate", "table": table, "where": row, "mutations": set_external_ids(&keys)})];
+        if write.sb_cfg <= DRAINED {
+            // Neutron reads this time when our key changes, and would wait `agent_down_time` from it.
+            operations.push(json!({"op": "update", "table": table, "where": row, "row": {"nb_cfg_timestamp": 0}}));
+        }
+        self.session.transact(operations);
     }
 
     /// Waits for the next event, and loses nothing if it is cancelled.

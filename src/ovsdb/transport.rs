@@ -14,7 +14,7 @@ use super::{
     error::Error,
     settings::{Remote, TlsFiles},
 };
-use crate::tls;
+use crate::{keepalive, tls};
 
 /// The kernel answers for even the busiest server. Waiting longer would only sit out the growing
 /// pauses between SYN packets.
@@ -61,6 +61,7 @@ async fn tcp(host: &str, port: u16) -> Result<TcpStream, Error> {
         failure = match timeout(TCP_CONNECT_TIMEOUT, TcpStream::connect(address)).await {
             Ok(Ok(socket)) => {
                 socket.set_nodelay(true)?;
+                keepalive::enable(&socket)?;
                 return Ok(socket);
             }
             Ok(Err(error)) => error.into(),

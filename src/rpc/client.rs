@@ -12,6 +12,8 @@ use tokio::{
 use super::{error::Error, message::Reply, settings::Settings};
 
 pub struct Call {
+    /// The call goes to the agent on this host, and without one to Neutron.
+    pub agent: Option<String>,
     pub method: &'static str,
     pub args: Value,
     /// The broker drops the request after this time, so that none pile up for a server that is away.
@@ -45,19 +47,32 @@ impl Client {
     /// Makes one call and waits for its reply. It never repeats a call.
     pub async fn call(&self, method: &'static str, args: Value) -> Result<Reply, Error> {
         let timeout = self.raised_timeouts.lock().get(method).copied().unwrap_or(self.timeout);
+        let start = Instant::now();
+        let outcome = self.call_within(timeout, None, method, args).await;
+        match &outcome {
+            Err(Error::Timeout { .. }) => {
+                self.raised_timeouts.lock().insert(method, timeout.saturating_mul(2).min(self.max_timeout));
+            }
+            Ok(_) | Err(Error::Remote { .. }) if start.elapsed() < self.timeout / 2 => {
+                self.raised_timeouts.lock().remove(method);
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    pub async fn call_within(
+        &self,
+        timeout: Duration,
+        agent: Option<String>,
+        method: &'static str,
+        args: Value,
+    ) -> Result<Reply, Error> {
         let (outcome, answered) = oneshot::channel();
         let calls = self.call_sender.borrow().clone().map_err(Error::Unavailable)?;
-        _ = calls.send(Call { method, args, timeout, outcome });
-
-        let start = Instant::now();
-        let Ok(outcome) = tokio::time::timeout(timeout, answered).await else {
-            self.raised_timeouts.lock().insert(method, timeout.saturating_mul(2).min(self.max_timeout));
-            return Err(Error::Timeout { method, timeout });
-        };
+        _ = calls.send(Call { agent, method, args, timeout, outcome });
+        let outcome = tokio::time::timeout(timeout, answered).await.map_err(|_| Error::Timeout { method, timeout })?;
         let mut reply = outcome.map_err(|_| self.lost())??;
-        if start.elapsed() < self.timeout / 2 {
-            self.raised_timeouts.lock().remove(method);
-        }
         reply.failure.take().map_or(Ok(reply), |class| Err(Error::Remote { method, class }))
     }
 

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::{
     availability::{Availability, Outage},
-    server::Server,
+    server::{PeerHandler, Server},
     session::Session,
     settings::{Failover, Settings},
     topology::Topology,
@@ -21,7 +21,7 @@ use crate::{model::RpcEvent, retry::Backoff};
 /// A session that ends sooner counts as a failed attempt, so that a lasting fault cannot spin.
 const STABLE: Duration = Duration::from_secs(10);
 
-pub async fn run(settings: Settings, mut availability: Availability, events: UnboundedSender<RpcEvent>) {
+pub async fn run(settings: Settings, mut availability: Availability, events: UnboundedSender<RpcEvent>, peers: Option<PeerHandler>) {
     if let Err(fault) = settings.check() {
         availability.down(&Outage::Unusable(fault));
         return std::future::pending().await;
@@ -30,7 +30,7 @@ pub async fn run(settings: Settings, mut availability: Availability, events: Unb
         warn!("ssl_version is set and ssl_ca_file is not, so RabbitMQ's certificate is not checked");
     }
     let topology = Topology::new(&settings);
-    let mut server = Server::new(settings.ping);
+    let mut server = Server::new(settings.ping).with_peers(peers);
     let mut backoff = Backoff::new(settings.retry_interval, settings.retry_interval_max);
     // Spreads the cloud's agents over the brokers.
     let mut brokers = settings.brokers.clone();

@@ -16,6 +16,7 @@ mod link;
 mod listing;
 mod message;
 mod neutron;
+mod peers;
 mod probe;
 mod publish;
 #[cfg(test)]
@@ -35,6 +36,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub use error::Error;
 pub use neutron::Neutron;
+pub(crate) use server::PeerHandler;
 pub use settings::{Failover, Layout, Login, Settings, Tls, TlsVersion};
 pub use transport_url::{Broker, TransportUrl, TransportUrlError};
 
@@ -59,7 +61,16 @@ pub fn start(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
+    start_with_peers(settings, events, None)
+}
+
+/// `peers` answers the requests of other agents.
+pub(crate) fn start_with_peers(
+    settings: Settings,
+    events: UnboundedSender<RpcEvent>,
+    peers: Option<PeerHandler>,
+) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
     let (availability, call_sender) = availability::Availability::new(events.clone());
     let client = Arc::new(client::Client::new(call_sender, &settings));
-    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events))
+    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events, peers))
 }

@@ -1,6 +1,6 @@
 //! The four methods of Neutron's `ipsec_driver`, in the model's types.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeSet, HashMap}, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -13,13 +13,16 @@ use tokio::time::Instant;
 use super::{
     client::Client,
     error::Error,
-    listing,
+    listing, peers,
+    topology::agent_topic,
     transit::{Details, Subnet},
 };
-use crate::model::{Invalid, Listing, RouterId, ServiceReport, SubnetId, Transit};
+use crate::model::{Invalid, Listing, PeerAnswer, PeerRequest, RouterId, ServiceReport, SubnetId, Transit};
 
 /// A subnet is remembered long enough for the routers of one cold start to share a lookup.
 const SUBNET_LIFETIME: Duration = Duration::from_secs(10);
+/// An agent answers at once, and a failover waits this long for one that does not.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A longer listing is read on another thread, so that the heartbeat is not held up.
 const INLINE_BYTES: usize = 128 * 1024;
 
@@ -57,6 +60,11 @@ impl Neutron {
     }
 
     pub async fn transit(&self, router: RouterId) -> Result<Transit, Error> {
+        Ok(self.transit_and_hosts(router).await?.0)
+    }
+
+    /// Also returns the hosts that the ports are bound to.
+    pub(crate) async fn transit_and_hosts(&self, router: RouterId) -> Result<(Transit, BTreeSet<String>), Error> {
         let method = "get_vpn_transit_network_details";
         let malformed = |why| Error::Malformed { method, why };
         let details = match self.client.call(method, json!({"router_id": router})).await {
@@ -65,7 +73,17 @@ impl Neutron {
             reply => Details::read(reply?.result()).map_err(malformed)?,
         };
         let subnets = try_join_all(details.subnets().map(|id| self.subnet(id))).await?;
-        details.complete(&subnets).map_err(malformed)
+        let hosts = details.hosts.clone();
+        Ok((details.complete(&subnets).map_err(malformed)?, hosts))
+    }
+
+    pub(crate) async fn ask_agent(&self, host: &str, request: PeerRequest) -> PeerAnswer {
+        if agent_topic(host).len() > u8::MAX.into() {
+            return PeerAnswer::Unknown;
+        }
+        let (method, args) = peers::encode(request);
+        let reply = self.client.call_within(AGENT_TIMEOUT, Some(host.into()), method, args).await;
+        peers::answer(reply.as_ref().map(|reply| reply.result()))
     }
 
     /// Reports statuses, always with the pending flag, since an object left pending cannot be edited.

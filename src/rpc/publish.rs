@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{
     server::Answer,
-    topology::DRIVER_TOPIC,
+    topology::{DRIVER_TOPIC, agent_topic},
     transport::{Fault, step},
 };
 use crate::retry::Backoff;
@@ -18,11 +18,16 @@ const MANDATORY: BasicPublishOptions = BasicPublishOptions { mandatory: true, im
 const ANSWER_ATTEMPTS: usize = 20;
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn call(channel: Channel, exchange: String, body: Vec<u8>, timeout: Duration) -> lapin::Result<()> {
+/// A call to an agent that has no queue is dropped, and so times out like one to an agent that is dead.
+pub async fn call(channel: Channel, exchange: String, agent: Option<String>, body: Vec<u8>, timeout: Duration) -> lapin::Result<()> {
     // The broker closes the channel over an expiration that it finds too large.
     let expiration = timeout.as_millis().min(u32::MAX.into()).to_string();
     let properties = properties().with_expiration(expiration.into());
-    channel.basic_publish(exchange.into(), DRIVER_TOPIC.into(), MANDATORY, &body, properties).await?.await?;
+    let (key, options) = match agent {
+        Some(host) => (agent_topic(&host), BasicPublishOptions::default()),
+        None => (DRIVER_TOPIC.into(), MANDATORY),
+    };
+    channel.basic_publish(exchange.into(), key.into(), options, &body, properties).await?.await?;
     Ok(())
 }
 

@@ -3,20 +3,33 @@
 //! A call is answered on acceptance: the server moves a router's ports only after the answer, and
 //! unbinds the router if none comes.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, fmt, panic::AssertUnwindSafe, sync::Arc};
 
 use serde_json::Value;
 use tracing::{debug, info, warn};
 
-use super::message::{self, Failure, Request, VERSION};
-use crate::model::{RouterId, RpcEvent};
+use super::{message::{self, Failure, Request, VERSION}, peers};
+use crate::model::{PeerRequest, RouterId, RpcEvent};
 
 /// A sender repeats a message whose confirmation it missed, and the broker one whose ack it missed.
 const REMEMBERED_IDS: usize = 256;
 const DISPATCHER: &str = "oslo_messaging.rpc.dispatcher";
 
+/// Takes another agent's request, and returns whether this agent has done what it asks.
+pub(crate) type PeerHandler = Arc<dyn Fn(PeerRequest) -> bool + Send + Sync>;
+
+#[derive(Default)]
+struct Peers(AssertUnwindSafe<Option<PeerHandler>>);
+
+impl fmt::Debug for Peers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Peers").finish_non_exhaustive()
+    }
+}
+
 #[derive(Debug)]
 pub struct Server {
+    peers: Peers,
     ping: bool,
     seen: VecDeque<String>,
 }
@@ -29,7 +42,11 @@ pub struct Answer {
 
 impl Server {
     pub fn new(ping: bool) -> Self {
-        Self { ping, seen: VecDeque::new() }
+        Self { peers: Peers::default(), ping, seen: VecDeque::new() }
+    }
+
+    pub(crate) fn with_peers(self, peers: Option<PeerHandler>) -> Self {
+        Self { peers: Peers(AssertUnwindSafe(peers)), ..self }
     }
 
     /// A repeated request gives no second event. It is answered again, as the first answer may be lost.
@@ -62,6 +79,9 @@ impl Server {
     fn dispatch(&self, request: &Request) -> Result<(Option<RpcEvent>, Value), Failure> {
         let Request { method, args, .. } = request;
         check_version(request)?;
+        if let Some((handle, request)) = self.peers.0.as_ref().zip(peers::decode(method, args)) {
+            return Ok((None, handle(request).into()));
+        }
         let event = match method.as_str() {
             // Whatever it names, something has changed.
             "vpnservice_updated" => Some(RpcEvent::Updated(router(&args["router"]["id"]))),

@@ -189,11 +189,11 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn on_call(&mut self, Call { method, args, timeout, outcome }: Call) {
+    fn on_call(&mut self, Call { agent, method, args, timeout, outcome }: Call) {
         let id = message::fresh_id();
         let body = message::call(method, &args, &id, self.reply_queue);
         let exchange = self.settings.exchange.clone();
-        self.writes.push(publish::call(self.channel.clone(), exchange, body, timeout).boxed());
+        self.writes.push(publish::call(self.channel.clone(), exchange, agent, body, timeout).boxed());
         self.open_calls.insert(id, OpenCall { method, outcome, so_far: None });
     }
 

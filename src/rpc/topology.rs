@@ -15,6 +15,10 @@ use super::{
 /// The routing key of calls to Neutron, and the name of the queue that its RPC server consumes.
 pub const DRIVER_TOPIC: &str = "ipsec_driver";
 
+pub fn agent_topic(host: &str) -> String {
+    format!("ipsec_agent.{host}")
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exchange {
     pub name: String,
@@ -55,7 +59,7 @@ pub struct Topology {
 impl Topology {
     pub fn new(settings: &Settings) -> Self {
         let Settings { host, layout, .. } = settings;
-        let topic = format!("ipsec_agent.{host}");
+        let topic = agent_topic(host);
         let mut count = 0;
         let mut unique = || {
             count += 1;

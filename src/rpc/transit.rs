@@ -1,6 +1,6 @@
 //! Reads the results of `get_vpn_transit_network_details` and `get_subnet_info`.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -34,6 +34,7 @@ impl Subnet {
 pub struct Details {
     transit: Transit,
     external_ips: Vec<(IpAddr, SubnetId)>,
+    pub hosts: BTreeSet<String>,
 }
 
 impl Details {
@@ -61,7 +62,9 @@ impl Details {
             internal_segment: bottom_level.and_then(|level| text(&level["segment_id"]).parse().ok()),
             gateway: parse("transit gateway address", &details["transit_gateway_ip"])?,
         };
-        Ok(Self { transit, external_ips })
+        let bindings = [external, internal].into_iter().flat_map(|port| items(&port["port_bindings"]));
+        let hosts = bindings.map(|binding| text(&binding["host"]).to_owned()).collect();
+        Ok(Self { transit, external_ips, hosts })
     }
 
     pub fn subnets(&self) -> impl Iterator<Item = SubnetId> {

@@ -20,7 +20,7 @@ use super::{
     settings::{Login, Settings, Tls, TlsVersion},
     transport_url::Broker,
 };
-use crate::tls;
+use crate::{keepalive, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time allowed for the login and for each declaration. Making a quorum queue takes an election.
@@ -96,6 +96,7 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     let mut stream = stream?;
     let AsyncTcpStream::Plain(tcp) = &stream else { unreachable!("TLS starts below") };
     tcp.get_ref().set_nodelay(true).map_err(Fault::new)?;
+    keepalive::enable(tcp.get_ref()).map_err(Fault::new)?;
     let socket = Socket(tcp.get_ref().as_fd().try_clone_to_owned().map_err(Fault::new)?.into());
     if let Some(connector) = connector {
         let handshake = with_connect_timeout(stream.into_rustls(&connector, &broker.host));

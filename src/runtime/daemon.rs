@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use futures::{FutureExt, StreamExt};
 use sd_notify::NotifyState;
 use tokio::{
+    sync::watch,
     task::JoinSet,
     time::{sleep_until, timeout},
 };
@@ -28,10 +29,10 @@ use super::{
     watchdog::Watchdog,
 };
 use crate::{
-    agent::{self, Agent, Event},
+    agent::{self, Agent, Effect, Event},
     config::{Additions, Arguments, Config},
     logging,
-    model::SwitchEvent,
+    model::{Ownership, OwnershipEvent, SwitchEvent},
     namespace,
 };
 
@@ -50,10 +51,13 @@ pub(crate) async fn serve(
 
     let pass_thread = PassThread::start().await?;
     let result = async {
-        let Started { tasks, inputs, performer, responder } =
+        let Started { tasks, inputs, performer, responder, ownership } =
             startup::start(config, additions, &state_folder, pass_thread.runtime()).await?;
+        let mut agent = Agent::new(core_options(config), Instant::now());
+        agent.initiates_after_move = additions.initiate_after_move;
         let mut main_loop = MainLoop {
-            agent: Agent::new(core_options(config), Instant::now()),
+            agent,
+            ownership,
             tasks,
             inputs,
             performer,
@@ -85,6 +89,7 @@ fn core_options(config: &Config) -> agent::Options {
 
 struct MainLoop {
     agent: Agent,
+    ownership: watch::Sender<Ownership>,
     /// Each of these tasks should run for ever, and returns its name if it does not.
     tasks: JoinSet<&'static str>,
     inputs: Inputs,
@@ -113,7 +118,14 @@ impl MainLoop {
     /// Returns when more is due if no input comes.
     fn do_what_is_due(&mut self, now: Instant) -> Option<Instant> {
         for effect in self.agent.advance(now) {
-            self.performer.perform(effect);
+            match effect {
+                Effect::Fetch if self.agent.must_skip_fetch() => self.performer.skip_fetch(),
+                effect => self.performer.perform(effect),
+            }
+        }
+        let ownership = self.agent.ownership();
+        if *self.ownership.borrow() != ownership {
+            self.ownership.send_replace(ownership);
         }
         self.responder.send_snapshots(&self.agent, now);
         if self.has_garbage && self.performer.is_idle() {
@@ -153,6 +165,12 @@ impl MainLoop {
         match input {
             Input::Event(event) => self.handle_event(event, now),
             Input::Notice(router, notice) => self.agent.handle_notice(router, notice, now),
+            Input::Ownership(event) => {
+                if matches!(event, OwnershipEvent::Fenced(router, Some(_)) if !self.agent.is_fenced(router)) {
+                    self.performer.metrics.count_ownership_change("fence");
+                }
+                self.agent.handle_ownership(event, now);
+            }
             Input::Asked(asked) => self.responder.receive(asked, &mut self.agent, now),
             Input::Reap => namespace::reap(),
             Input::Reload => self.reloader.request(),

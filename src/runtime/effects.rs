@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::{
     runtime::Handle,
-    sync::Notify,
+    sync::{Notify, mpsc::UnboundedSender},
     task::{JoinError, JoinSet},
     time::{Instant, timeout},
 };
@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use crate::{
     agent::{Effect, Event},
-    model::{Depth, HostName, Outcome, RouterId},
+    model::{Depth, HostName, Listing, Outcome, OwnershipEvent, RouterId},
     observe::Metrics,
     router::Routers,
     rpc::{self, Neutron},
@@ -26,8 +26,9 @@ pub struct Performer {
     neutron: Neutron,
     routers: Arc<Routers>,
     pass_runtime: Handle,
-    metrics: Metrics,
+    pub metrics: Metrics,
     announce: Arc<Notify>,
+    ownership_events: UnboundedSender<OwnershipEvent>,
     /// Each of these tasks waits for a pass on the pass thread. Passes run to their end, also at shutdown.
     pub passes: JoinSet<Result<Event, JoinError>>,
     /// These tasks call Neutron, look names up and search the host.
@@ -41,6 +42,7 @@ impl Performer {
         pass_runtime: Handle,
         metrics: Metrics,
         announce: Arc<Notify>,
+        ownership_events: UnboundedSender<OwnershipEvent>,
     ) -> Self {
         Self {
             neutron,
@@ -48,6 +50,7 @@ impl Performer {
             pass_runtime,
             metrics,
             announce,
+            ownership_events,
             passes: JoinSet::new(),
             calls: JoinSet::new(),
         }
@@ -64,7 +67,12 @@ impl Performer {
             Effect::Announce => self.announce.notify_one(),
             Effect::Fetch => self.call("services", async move { neutron.services().await }, Event::Fetched),
             Effect::FetchTransit(id) => {
-                let call = async move { neutron.transit(id).await.map(Box::new) };
+                let events = self.ownership_events.clone();
+                let call = async move {
+                    let (transit, hosts) = neutron.transit_and_hosts(id).await?;
+                    let _nobody_listens = events.send(OwnershipEvent::PortHosts(id, hosts));
+                    Ok(Box::new(transit))
+                };
                 self.call("transit", call, move |transit| Event::TransitFetched(id, transit));
             }
             Effect::Report(reports) => {
@@ -82,6 +90,11 @@ impl Performer {
             }
             Effect::TearDown(id) => self.pass("teardown", id, async move { routers.tear_down(id).await }),
         }
+    }
+
+    /// Ends a fetch as if Neutron had listed nothing.
+    pub fn skip_fetch(&mut self) {
+        self.calls.spawn(async { Event::Fetched(Ok(Listing::default())) });
     }
 
     /// Looks for routers that an earlier run, or the Python agent, has left.

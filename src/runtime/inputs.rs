@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     agent::Event,
-    model::{Notice, RouterId},
+    model::{Notice, OwnershipEvent, RouterId},
     observe::Asked,
 };
 
@@ -22,6 +22,7 @@ const BATCH: usize = 256;
 pub enum Input {
     Event(Event),
     Notice(RouterId, Notice),
+    Ownership(OwnershipEvent),
     Asked(Asked),
     /// A child process has ended.
     Reap,

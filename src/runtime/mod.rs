@@ -8,6 +8,7 @@ mod effects;
 pub mod host;
 mod inputs;
 mod memory;
+mod ownership;
 mod pass_thread;
 mod questions;
 mod reload;

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::mpsc::{self, UnboundedSender},
+    sync::{mpsc::{self, UnboundedSender}, watch},
     task::JoinSet,
     time::sleep,
 };
@@ -16,14 +16,16 @@ use super::{
     LOGGER,
     effects::Performer,
     inputs::{self, Input, Inputs, Source, from_channel},
+    ownership::{peer_handler, run_errands, start_failover},
     questions::Responder,
     state_folder::StateFolder,
 };
 use crate::{
     agent::Event,
     config::{Additions, Config},
+    failover::{self, drained},
     heartbeat,
-    model::{Notice, Notify, RouterId},
+    model::{Notice, Notify, Ownership, OwnershipEvent, RouterId},
     observe::{self, Logs, MainLoop, Metrics},
     ovsdb::Switch,
     restore::Store,
@@ -39,6 +41,8 @@ pub struct Started {
     pub inputs: Inputs,
     pub performer: Performer,
     pub responder: Responder,
+    /// The main loop keeps this current.
+    pub ownership: watch::Sender<Ownership>,
 }
 
 /// It reads files, which holds nothing up because the tasks begin to run only afterwards.
@@ -54,9 +58,16 @@ pub async fn start(
     let (southbound_sender, southbound_events) = mpsc::unbounded_channel();
     let (rpc_sender, rpc_events) = mpsc::unbounded_channel();
     let (question_sender, questions) = mpsc::unbounded_channel();
+    let (errand_sender, errands) = mpsc::unbounded_channel();
+    let (ownership_sender, ownership_events) = mpsc::unbounded_channel();
+    let ownership = watch::Sender::default();
+    let folder = config.ipsec.config_base_dir.clone();
+    let is_drained = watch::Sender::new(drained::is_set(&folder));
+    ownership_sender.send(OwnershipEvent::Drained(*is_drained.borrow())).ok();
 
     let (switch, switch_task) = Switch::start(config.switch.clone(), switch_sender);
-    let (neutron, rpc_task) = rpc::start(config.rpc.clone(), rpc_sender);
+    let peers = peer_handler(ownership.subscribe(), ownership_sender.clone());
+    let (neutron, rpc_task) = rpc::start_with_peers(config.rpc.clone(), rpc_sender, Some(peers));
     let ike_logs = Arc::default();
     let notify = route_notices(notice_sender, Arc::clone(&ike_logs), config.ipsec.detailed_logging);
     let routers = {
@@ -73,7 +84,8 @@ pub async fn start(
 
     let mut tasks = JoinSet::new();
     let restarter = routers.clone();
-    let main_loop = MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
+    let mut main_loop = MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
+    main_loop.errands = Some(errand_sender);
     let control_socket = state_folder.clone().serve(main_loop.clone())?;
     tasks.spawn(control_socket.map(|()| "control socket"));
     let metrics = Metrics::default();
@@ -84,9 +96,13 @@ pub async fn start(
     tasks.spawn(switch_task.map(|()| "Open vSwitch"));
     let announce = Arc::default();
     let heartbeat =
-        heartbeat::run(config.southbound.clone(), switch.chassis(), Arc::clone(&announce), southbound_sender);
+        heartbeat::run_unless_drained(config.southbound.clone(), switch.chassis(), Arc::clone(&announce), southbound_sender, is_drained.subscribe());
     tasks.spawn(heartbeat.map(|()| "heartbeat"));
     tasks.spawn(rpc_task.map(|()| "RPC"));
+    let errands = run_errands(errands, neutron.clone(), folder, is_drained, ownership_sender.clone());
+    tasks.spawn(errands.map(|()| "errands"));
+    tasks.spawn_on(failover::guard(ownership.subscribe(), ownership_sender.clone()).map(|()| "guard"), pass_runtime);
+    start_failover((config, additions), neutron.clone(), ownership.subscribe(), metrics.clone(), &mut tasks);
 
     let inputs = inputs::merge_with_signals([
         from_channel(chassis_events, Input::Event),
@@ -94,11 +110,12 @@ pub async fn start(
         from_channel(switch_events, |event| Input::Event(Event::Switch(event))),
         from_channel(southbound_events, |event| Input::Event(Event::Southbound(event))),
         from_channel(rpc_events, |event| Input::Event(Event::Rpc(event))),
+        from_channel(ownership_events, Input::Ownership),
         from_channel(questions, Input::Asked),
         restored,
     ])?;
-    let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce);
-    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.details) })
+    let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce, ownership_sender);
+    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.details), ownership })
 }
 
 /// Most notices are lines of a daemon's log. The core has no use for those, so they are stored without waking

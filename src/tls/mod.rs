@@ -1,4 +1,4 @@
-//! TLS client settings from PEM files, for RabbitMQ and OVSDB alike.
+//! TLS client settings from PEM files, for RabbitMQ, OVSDB and HTTPS alike.
 //!
 //! The files are read on every call, so a caller that asks before each connect picks up renewed
 //! certificates. The call blocks, so it belongs on a thread that may wait for a disk.
@@ -71,6 +71,30 @@ pub fn client_config(
     identity: Option<&Identity>,
     versions: Versions,
 ) -> Result<Arc<ClientConfig>, Error> {
+    let mut config = build(check_for(trust)?, identity, versions)?;
+    config.enable_sni = matches!(trust, Trust::CaFile { check_name: true, .. });
+    Ok(Arc::new(config))
+}
+
+/// HTTPS checks the name also against the system's authorities. A host may have none, and use only plain HTTP.
+pub(crate) fn https_config(
+    ca_file: Option<PathBuf>,
+    identity: Option<&Identity>,
+    is_insecure: bool,
+) -> Result<ClientConfig, Error> {
+    let check = match ca_file {
+        _ if is_insecure => Check::Nothing,
+        Some(path) => check_for(&Trust::CaFile { path, check_name: true })?,
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Check::Chain { roots, authorities: Vec::new(), check_name: true }
+        }
+    };
+    build(check, identity, Versions::default())
+}
+
+fn build(check: Check, identity: Option<&Identity>, versions: Versions) -> Result<ClientConfig, Error> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but cross-compiles easily")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let allowed = versions.minimum.unwrap_or(Version::Tls12)..=versions.maximum.unwrap_or(Version::Tls13);
@@ -80,7 +104,7 @@ pub fn client_config(
             .filter_map(|(version, protocol)| allowed.contains(&version).then_some(protocol))
             .collect();
     let verifier =
-        Verifier { check: check_for(trust)?, algorithms: provider.signature_verification_algorithms };
+        Verifier { check, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&offered)
         .map_err(|_| Error::NoVersion)?
@@ -92,9 +116,8 @@ pub fn client_config(
         }
         None => builder.with_no_client_auth(),
     };
-    config.enable_sni = matches!(trust, Trust::CaFile { check_name: true, .. });
     config.resumption = rustls::client::Resumption::disabled();
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 fn check_for(trust: &Trust) -> Result<Check, Error> {

@@ -36,11 +36,19 @@ impl Agent {
     fn on_listed(&mut self, id: RouterId, router: Router, now: Instant) {
         // A daemon that already runs is adopted without waiting for the ports.
         let has_daemon = matches!(self.routers.lifecycle(id), Lifecycle::Leftover(Trace::Running));
+        let is_new = self.routers.hosted(id).is_none();
         self.routers.apply(id, Change::Listed, now);
         let Some(hosted) = self.routers.hosted_mut(id) else { return };
         let has_begun = hosted.transit.details.is_some() || self.passes.has(id);
         if hosted.update(router, now) && (has_daemon || has_begun) {
             self.passes.request(id, Depth::Full);
+        }
+        if self.arrivals.remove(&id).is_some() && is_new {
+            info!(target: LOGGER, router = %id, "the router has been given to this chassis");
+            self.arrived += 1;
+            for tracker in hosted.trackers.values_mut() {
+                tracker.may_initiate_once = self.initiates_after_move;
+            }
         }
     }
 

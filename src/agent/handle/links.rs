@@ -32,10 +32,7 @@ impl Agent {
                 self.links.can_call = false;
             }
             RpcEvent::Updated(router) => self.fetcher.cast_received(router, now),
-            RpcEvent::Added(routers) => {
-                self.fetcher.cast_received(routers, now);
-                self.fetcher.mark_unproven();
-            }
+            RpcEvent::Added(routers) => self.expect_routers(routers, now),
             RpcEvent::Removed(router) => {
                 self.fetcher.mark_removed(router);
                 if self.links.can_call {
@@ -109,8 +106,14 @@ impl Agent {
             let was_taken_away = before == Bound && after == Plugged;
             hosted.unbound_since = was_taken_away.then_some(now);
         }
+        if is_external && before != Bound && after == Bound {
+            hosted.retry_now(now);
+            return;
+        }
+        let (is_moving, is_listed) = (hosted.kept_until.is_some(), self.routers.lifecycle(id).is_listed());
         match (before, after) {
-            (Unplugged | Plugged, Bound) if is_external => hosted.retry_now(now),
+            // A fetch now could take back the next router that is on its way.
+            (Bound, Plugged) if is_moving && !is_listed => self.remove(id, now),
             // The running pass has plugged the port itself.
             (Unplugged | Plugged, Plugged) if self.passes.is_running(id) => {}
             (Bound, Plugged) => {

@@ -61,7 +61,7 @@ impl Agent {
 
     /// Gives a router up. Only `Passes` keeps an entry for it, until its teardown has succeeded.
     fn remove(&mut self, id: RouterId, now: Instant) {
-        if !self.routers.lifecycle(id).is_held() {
+        if !self.routers.lifecycle(id).is_held() || self.keep_while_moving(id, now) {
             return;
         }
         tracing::info!(target: LOGGER, router = %id, "the router is no longer on this chassis");

@@ -8,7 +8,7 @@ mod verdict;
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use crate::model::{
-    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted,
+    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted, is_any_peer,
 };
 use attempts::Attempts;
 use lookup::Lookup;
@@ -33,6 +33,8 @@ pub struct Tracker {
     seen_since: Instant,
     /// An earlier daemon's SA carries the traffic, and the present one has yet to negotiate.
     is_inherited: bool,
+    /// The next attempt is made even if the connection is response-only.
+    pub may_initiate_once: bool,
     pub attempts: Attempts,
     /// Until this time, an SA that is still listed does not disprove the last failure.
     failure_stands_until: Instant,
@@ -53,6 +55,7 @@ impl Tracker {
             seen: None,
             seen_since: now,
             is_inherited: false,
+            may_initiate_once: false,
             attempts: Attempts::new(now),
             failure_stands_until: now,
             reset: Reset::None,
@@ -183,7 +186,9 @@ impl Tracker {
     /// supervisor asks for its other subnets.
     pub fn next_attempt(&self) -> Option<Instant> {
         let is_refused = matches!(self.seen, Some(Observed::Refused(_)));
-        (self.lacks_own_sa() && !is_refused && self.is_enabled && self.initiates())
+        let has_peer = || self.tunnel().is_some_and(|tunnel| !is_any_peer(tunnel.peer));
+        let may_initiate = self.initiates() || (self.may_initiate_once && has_peer());
+        (self.lacks_own_sa() && !is_refused && self.is_enabled && may_initiate)
             .then_some(self.attempts.due)
     }
 
@@ -197,6 +202,7 @@ impl Tracker {
             self.attempts = Attempts::new(now);
             Some(Order::Close)
         } else if may_initiate && self.is_attempt_due(now) {
+            self.may_initiate_once = false;
             Some(self.attempts.start(now))
         } else {
             None
@@ -207,6 +213,7 @@ impl Tracker {
     pub fn observe(&mut self, seen: Option<Observed>, now: Instant) {
         let before = self.established().is_some();
         let after = matches!(seen, Some(Observed::Up(_)));
+        self.may_initiate_once &= !after;
         match (before, after) {
             // The next daemon to answer knows nothing of earlier attempts.
             (false, false) if seen.is_none() => self.attempts.due = now,

@@ -113,7 +113,7 @@ impl<B: Backend> Supervisor<B> {
         standbys.extend(&selection.waiting);
         let inherited = memory.lock().inheritance.dependents(job);
         let daemons = daemon.identity.iter().map(|identity| (job.id, self.describe(identity))).collect();
-        let details = Details { warnings, standbys, inherited, daemons };
+        let details = Details { warnings, standbys, inherited, daemons, ..Details::default() };
         // The core may have forgotten the router since the last full pass.
         if details != daemon.details || job.depth == Depth::Full {
             daemon.details = details.clone();

@@ -1,7 +1,9 @@
 //! Brings a namespace's network to what its router needs, or takes it apart.
 
 mod apply;
+mod arp;
 mod drift;
+mod external_port;
 mod firewall;
 mod mtu;
 mod observe;
@@ -32,6 +34,7 @@ use crate::{
     ovsdb::Switch,
 };
 pub use drift::DriftWatch;
+pub(crate) use external_port::{Answerer, ExternalPort};
 use plan::Link;
 use ports::Ports;
 
@@ -216,7 +219,7 @@ impl Network {
 
     /// Leaves the namespace as the Python agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
-        nft::load(&nft::find()?, namespace, &[firewall::REMOVAL, early_packets::REMOVAL].concat()).await
+        nft::load(&nft::find()?, namespace, &[firewall::REMOVAL, early_packets::REMOVAL, external_port::UNFENCING].concat()).await
     }
 }
 

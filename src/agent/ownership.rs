@@ -1,0 +1,107 @@
+//! Routers that are coming, going, or may have gone, and what the tasks beside the core are told of them.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use tracing::info;
+
+use super::{
+    hosted::Hosted,
+    lifecycle::{Change, Lifecycle},
+    state::{Agent, LOGGER},
+};
+use crate::model::{Ownership, OwnershipEvent, PeerRequest, RouterId};
+
+/// A router whose move is interrupted carries on for this long. The fetch that follows then takes it back.
+const LONGEST_MOVE: Duration = Duration::from_secs(60);
+
+impl Agent {
+    pub(crate) fn handle_ownership(&mut self, event: OwnershipEvent, now: Instant) {
+        match event {
+            OwnershipEvent::Asked(PeerRequest::Ping) => {}
+            OwnershipEvent::Asked(PeerRequest::Keep(id)) => {
+                if let Some(hosted) = self.routers.hosted_mut(id) {
+                    info!(target: LOGGER, router = %id, "the router is about to move away");
+                    hosted.kept_until = Some(now + LONGEST_MOVE);
+                }
+            }
+            OwnershipEvent::Asked(PeerRequest::Prepare(id)) => {
+                if !self.routers.lifecycle(id).is_listed() {
+                    self.expect_routers(vec![id], now);
+                }
+            }
+            OwnershipEvent::Fenced(id, Some(cause)) => {
+                if self.fences.insert(id, cause).is_none() {
+                    self.fetcher.mark_stale(now);
+                }
+            }
+            OwnershipEvent::Fenced(id, None) => {
+                if let Some((_, hosted)) = self.fences.remove(&id).zip(self.routers.hosted_mut(id)) {
+                    hosted.retry_now(now);
+                    hosted.wake(now);
+                }
+            }
+            OwnershipEvent::Drained(is_drained) => self.is_drained = is_drained,
+            OwnershipEvent::PortHosts(id, hosts) => {
+                if let Some(hosted) = self.routers.hosted_mut(id) {
+                    hosted.port_hosts = hosts;
+                }
+            }
+        }
+    }
+
+    /// These routers come from another chassis, which may still overwrite their status.
+    pub(super) fn expect_routers(&mut self, routers: Vec<RouterId>, now: Instant) {
+        self.arrivals.retain(|_, at| now < *at + LONGEST_MOVE);
+        self.arrivals.extend(routers.iter().map(|&id| (id, now)));
+        self.fetcher.cast_received(routers, now);
+        self.fetcher.mark_unproven();
+        self.fetcher.check_again_later(now);
+    }
+
+    /// Returns true, and leaves the router running, if it is being moved and its ports are still here.
+    pub(super) fn keep_while_moving(&mut self, id: RouterId, now: Instant) -> bool {
+        let has_ports = |hosted: &&Hosted| hosted.ports_are_bound(&self.links);
+        let until = self.routers.hosted(id).filter(has_ports).and_then(|hosted| hosted.kept_until);
+        let Some(until) = until.filter(|&until| now < until) else { return false };
+        self.routers.apply(id, Change::Omitted, now);
+        self.fetcher.mark_named([id]);
+        self.fetcher.request(until);
+        true
+    }
+
+    pub(crate) fn is_fenced(&self, id: RouterId) -> bool {
+        self.fences.contains_key(&id)
+    }
+
+    /// A fetch would bind every unscheduled router, so a drained chassis that has none does without it.
+    pub(crate) fn must_skip_fetch(&self) -> bool {
+        self.is_drained && self.routers.ids_where(Lifecycle::is_held).next().is_none() && !self.fetcher.has_cause()
+    }
+
+    pub(crate) fn ownership(&self) -> Ownership {
+        let links = &self.links;
+        let is_in_touch = links.southbound.is_up() && self.fetcher.is_fresh();
+        let can_take_routers = links.southbound.is_up() && links.can_call && !self.is_drained;
+        let mut all = Ownership { can_take_routers, ..Ownership::default() };
+        for id in self.routers.ids_where(Lifecycle::is_held) {
+            let Lifecycle::Listed(hosted) = self.routers.lifecycle(id) else {
+                all.doubted.insert(id);
+                continue;
+            };
+            if is_in_touch { &mut all.confirmed } else { &mut all.doubted }.insert(id);
+            let Some(transit) = hosted.transit.details.as_ref().filter(|_| hosted.daemon.is_set_up()) else {
+                continue;
+            };
+            all.prepared.insert(id);
+            if !hosted.ports_are_bound(links) {
+                all.unbound.insert(id);
+            } else if let Some(&IpAddr::V4(gateway)) = transit.default_gateways.iter().find(|each| each.is_ipv4()) {
+                all.gateways.entry(gateway).or_insert(id);
+            }
+        }
+        all
+    }
+}

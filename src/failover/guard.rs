@@ -1,0 +1,182 @@
+//! Watches the external network for each router that may have moved, and fences it as `signs` decides.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc::UnboundedSender, watch},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
+use tracing::{Instrument, info, warn};
+
+use super::signs::{Round, Signs};
+use crate::{
+    model::{FenceCause, MacAddress, Ownership, OwnershipEvent, RouterId},
+    namespace::{Answerer, ExternalPort, Namespace},
+};
+
+/// A round takes at least this long, and a doubt that ends sooner costs no probe.
+const ROUND: Duration = Duration::from_secs(1);
+/// Probes are broadcasts, so all routers together begin a round at most this often.
+const SPACING: Duration = Duration::from_millis(100);
+/// A gateway gets this many probes, while all is well, to show that it answers them.
+const TRIALS: u32 = 3;
+const AFTER_FAILURE: Duration = Duration::from_secs(15);
+
+struct Guard {
+    ownership: watch::Receiver<Ownership>,
+    events: UnboundedSender<OwnershipEvent>,
+    /// Probes come from this address, so that switches go on sending the router's traffic to its owner.
+    prober: MacAddress,
+    answering_gateways: Mutex<BTreeSet<Ipv4Addr>>,
+    next_round: Mutex<Instant>,
+}
+
+/// Runs for ever. It also lifts the fences that an earlier run has left, once their routers are confirmed.
+pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedSender<OwnershipEvent>) {
+    let mut prober = fastrand::u64(..).to_be_bytes();
+    // This makes it a locally administered address of one host.
+    prober[0] = 0x02;
+    let guard = Arc::new(Guard {
+        ownership: ownership.clone(),
+        events,
+        prober: MacAddress(std::array::from_fn(|at| prober[at])),
+        answering_gateways: Mutex::default(),
+        next_round: Mutex::new(Instant::now()),
+    });
+    let (mut tasks, mut watched, mut tried) = (JoinSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut leftovers = Namespace::list().unwrap_or_default();
+    loop {
+        let (doubted, gateways): (_, BTreeMap<_, _>) = {
+            let now = ownership.borrow_and_update();
+            (now.doubted.clone(), now.gateways.clone())
+        };
+        for router in doubted.into_iter().chain(leftovers.drain(..)).filter(|&router| watched.insert(router)) {
+            let span = tracing::info_span!("guard", %router);
+            tasks.spawn(guard.clone().watch_router(router).instrument(span));
+        }
+        for (_, router) in gateways.into_iter().filter(|(gateway, _)| tried.insert(*gateway)) {
+            tokio::spawn(guard.clone().try_gateway(router));
+        }
+        tokio::select! {
+            Ok(()) = ownership.changed() => {}
+            Some(Ok(router)) = tasks.join_next() => drop(watched.remove(&router)),
+            else => return,
+        }
+    }
+}
+
+impl Guard {
+    async fn open(&self, router: RouterId) -> Result<Option<ExternalPort>> {
+        match Namespace::open(router)? {
+            Some(namespace) => ExternalPort::open(namespace, self.prober).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn try_gateway(self: Arc<Self>, router: RouterId) -> Result<()> {
+        let Some(port) = self.open(router).await? else { return Ok(()) };
+        for _ in 0..TRIALS {
+            port.probe_gateway();
+            let end = Instant::now() + ROUND;
+            while let Ok(answerer) = timeout_at(end, port.next_answer()).await {
+                if let Answerer::Gateway(address) = answerer? {
+                    self.answering_gateways.lock().insert(address);
+                    return Ok(());
+                }
+            }
+        }
+        info!(%router, "the external gateway ignores ARP probes, so a chassis that loses every network cannot tell");
+        Ok(())
+    }
+
+    async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
+        sleep(ROUND).await;
+        if let Err(error) = self.watch_port(router).await {
+            warn!("cannot tell whether another chassis has the router: {error:#}");
+            sleep(AFTER_FAILURE).await;
+        }
+        self.tell(router, None);
+        router
+    }
+
+    /// Ends when the router is confirmed, or has gone. A fenced one stays so while it is torn down.
+    async fn watch_port(&self, router: RouterId) -> Result<()> {
+        let Some(mut port) = self.open(router).await? else { return Ok(()) };
+        let mut signs = Signs::new(port.fence());
+        self.tell(router, signs.fence);
+        if signs.fence == Some(FenceCause::CutOff) {
+            self.answering_gateways.lock().extend(port.gateway());
+        }
+        while port.exists() {
+            if self.ownership.borrow().confirmed.contains(&router) {
+                return self.set_fence(&mut port, router, None).await;
+            }
+            if !self.ownership.borrow().doubted.contains(&router) {
+                if port.fence().is_none() {
+                    break;
+                }
+                sleep(ROUND).await;
+                continue;
+            }
+            let end = self.next_turn().await + ROUND;
+            signs.note(self.round(&port, end).await?);
+            if !self.ownership.borrow().confirmed.contains(&router) {
+                self.set_fence(&mut port, router, signs.fence).await?;
+                sleep_until(end).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn next_turn(&self) -> Instant {
+        let turn = {
+            let mut next = self.next_round.lock();
+            let turn = Instant::now().max(*next);
+            *next = turn + SPACING;
+            turn
+        };
+        sleep_until(turn).await;
+        turn
+    }
+
+    async fn round(&self, port: &ExternalPort, end: Instant) -> Result<Round> {
+        port.probe_own_address();
+        port.probe_gateway();
+        let is_expected = port.gateway().is_some_and(|address| self.answering_gateways.lock().contains(&address));
+        let mut round = if is_expected { Round::Silence } else { Round::Clear };
+        while let Ok(answerer) = timeout_at(end, port.next_answer()).await {
+            match answerer? {
+                Answerer::OtherOwner => return Ok(Round::OtherOwner),
+                Answerer::Gateway(address) => {
+                    self.answering_gateways.lock().insert(address);
+                    round = Round::Clear;
+                }
+            }
+        }
+        Ok(round)
+    }
+
+    async fn set_fence(&self, port: &mut ExternalPort, router: RouterId, fence: Option<FenceCause>) -> Result<()> {
+        if port.fence() != fence {
+            port.set_fence(fence).await?;
+            match fence {
+                Some(cause) => warn!(%cause, "fenced the router: it sends nothing to the external network"),
+                None => info!("lifted the router's fence"),
+            }
+            self.tell(router, fence);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, router: RouterId, fence: Option<FenceCause>) {
+        let _nobody_listens = self.events.send(OwnershipEvent::Fenced(router, fence));
+    }
+}

@@ -1,0 +1,99 @@
+//! Moves one router, and checks each step.
+//!
+//! Between two owners a router has none, and then any agent's fetch binds it, without its ports. So Neutron's
+//! binding is the only arbiter: each step reads it again, and the ports are sent wherever it points.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    api::{Scheduler, VpnAgent},
+    model::{PeerAnswer, PeerRequest, RouterId},
+};
+
+const ATTEMPTS: u32 = 4;
+const POLL: Duration = Duration::from_millis(100);
+/// A fetch binds a router within this time, unless the scheduler finds the agent unfit.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const PREPARATION_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub trait Peers {
+    async fn ask(&self, host: &str, request: PeerRequest) -> PeerAnswer;
+}
+
+pub struct Mover<S, P> {
+    pub scheduler: S,
+    pub peers: P,
+}
+
+impl<S: Scheduler, P: Peers> Mover<S, P> {
+    /// The old owner carries on while the target gets ready, as far as both are agents that can.
+    /// It may be run again after any interruption.
+    pub async fn move_to(&self, router: RouterId, target: &VpnAgent) -> Result<()> {
+        let reply = self.peers.ask(&target.host, PeerRequest::Ping).await;
+        ensure!(reply != PeerAnswer::Silent, "the agent on {} does not answer", target.host);
+        let mut failure = Ok(());
+        for _ in 0..=ATTEMPTS {
+            match self.scheduler.owner(router).await? {
+                Some(owner) if owner.id == target.id => {
+                    self.await_preparation(router, target).await;
+                    let owner = self.send_ports_to_owner(router).await?;
+                    ensure!(owner.id == target.id, "{} has taken the router meanwhile", owner.host);
+                    return Ok(());
+                }
+                Some(owner) => {
+                    self.peers.ask(&owner.host, PeerRequest::Keep(router)).await;
+                    self.scheduler.unbind(router, &owner).await?;
+                }
+                None => {}
+            }
+            failure = self.bind(router, target).await;
+        }
+        // Whoever has the router now must not be left without its ports.
+        let owner = self.send_ports_to_owner(router).await;
+        failure?;
+        bail!("{} keeps taking the router", owner?.host)
+    }
+
+    /// Gives a router that has no owner to `target`. Another agent may be quicker.
+    pub async fn bind(&self, router: RouterId, target: &VpnAgent) -> Result<()> {
+        if self.peers.ask(&target.host, PeerRequest::Prepare(router)).await != PeerAnswer::NotYet {
+            return self.scheduler.bind(router, target).await;
+        }
+        let deadline = Instant::now() + FETCH_TIMEOUT;
+        while Instant::now() < deadline {
+            sleep(POLL).await;
+            if self.scheduler.owner(router).await?.is_some() {
+                return Ok(());
+            }
+        }
+        self.scheduler.bind(router, target).await
+    }
+
+    /// The ports follow in any case, since the old owner will not keep the router for ever.
+    async fn await_preparation(&self, router: RouterId, target: &VpnAgent) {
+        let deadline = Instant::now() + PREPARATION_TIMEOUT;
+        while self.peers.ask(&target.host, PeerRequest::Prepare(router)).await == PeerAnswer::NotYet
+            && Instant::now() < deadline
+        {
+            sleep(POLL).await;
+        }
+    }
+
+    /// Returns the owner, once it has both ports. They move together, because traffic stops while they are apart.
+    pub async fn send_ports_to_owner(&self, router: RouterId) -> Result<VpnAgent> {
+        for _ in 0..ATTEMPTS {
+            let (owner, ports) = tokio::try_join!(self.scheduler.owner(router), self.scheduler.ports(router))?;
+            let owner = owner.context("the router has no owner that Neutron's API knows")?;
+            let astray: Vec<_> = ports.iter().filter(|port| port.host != owner.host).collect();
+            if astray.is_empty() {
+                return Ok(owner);
+            }
+            try_join_all(astray.iter().map(|port| self.scheduler.move_port(port.id, &owner.host))).await?;
+        }
+        bail!("the router's ports do not stay with its owner")
+    }
+}

@@ -1,0 +1,170 @@
+//! Takes over the routers of a chassis that has died, and fetches the ports of our own stranded ones.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{info, warn};
+
+use super::{
+    mover::{Mover, Peers},
+    placement,
+    suspicion::{Sessions, Suspicion},
+};
+use crate::{
+    api::{Scheduler, VpnAgent},
+    model::{Ownership, PeerAnswer, PeerRequest, RouterId},
+    observe::Metrics,
+};
+
+/// Neutron's view of the agents is read this often, which also keeps a token at hand.
+const SLOW_LOOK: Duration = Duration::from_secs(15);
+const QUICK_LOOK: Duration = Duration::from_millis(500);
+/// Each survivor waits this long for each that comes before it, which may be a Python agent.
+const TURN: Duration = Duration::from_secs(3);
+/// A move takes less than this, so a router that lacks its ports for longer is stranded.
+const STRANDED_AFTER: Duration = Duration::from_secs(10);
+/// This many routers keep an API process busy, and the first are not held up by the last.
+const AT_ONCE: usize = 4;
+
+pub struct Survivor<S, P> {
+    pub mover: Mover<S, P>,
+    pub host: String,
+    pub ownership: watch::Receiver<Ownership>,
+    pub sessions: watch::Receiver<Sessions>,
+    pub metrics: Metrics,
+}
+
+#[derive(Default)]
+struct Memory {
+    suspicion: Suspicion,
+    /// Since when each suspect that has routers has been silent.
+    silent: BTreeMap<String, Instant>,
+}
+
+impl<S: Scheduler, P: Peers> Survivor<S, P> {
+    /// Runs for ever.
+    pub async fn run(self) {
+        tokio::join!(self.watch_others(), self.mend_own());
+    }
+
+    async fn watch_others(&self) {
+        let (mut ownership, mut sessions) = (self.ownership.clone(), self.sessions.clone());
+        let (mut memory, mut last_fault) = (Memory::default(), None);
+        let (mut next_look, mut lost) = (Instant::now(), BTreeSet::new());
+        loop {
+            self.refresh(&mut memory);
+            let lost_before = std::mem::replace(&mut lost, memory.suspicion.lost_chassis());
+            if self.ownership.borrow().can_take_routers && (lost != lost_before || next_look <= Instant::now()) {
+                let outcome = self.look(&mut memory).await;
+                let is_urgent = outcome.as_ref().map_or(!lost.is_empty(), |&has_work| has_work);
+                next_look = Instant::now() + if is_urgent { QUICK_LOOK } else { SLOW_LOOK };
+                let fault = outcome.err().map(|error| format!("{error:#}"));
+                if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
+                    warn!("automatic failover is held up: {fault}; trying again");
+                }
+                last_fault = fault;
+            }
+            let is_in_touch = self.ownership.borrow().can_take_routers;
+            tokio::select! {
+                Ok(()) = ownership.changed() => {}
+                Ok(()) = sessions.changed() => {}
+                () = sleep_until(next_look), if is_in_touch => {}
+                else => return,
+            }
+        }
+    }
+
+    fn refresh(&self, memory: &mut Memory) {
+        memory.suspicion.note(&self.sessions.borrow(), self.ownership.borrow().can_take_routers, Instant::now());
+    }
+
+    /// Returns whether some suspect had routers.
+    async fn look(&self, memory: &mut Memory) -> Result<bool> {
+        let agents = self.mover.scheduler.agents().await?;
+        let is_suspect = |agent: &&VpnAgent| memory.suspicion.sign(agent, Instant::now()).is_some();
+        let Some(own) = agents.iter().find(|agent| agent.host == self.host && agent.alive) else { return Ok(false) };
+        let (suspects, others): (Vec<_>, Vec<_>) =
+            agents.iter().partition(|agent| agent.id != own.id && is_suspect(agent));
+        let survivors: Vec<_> = others.iter().filter(|agent| agent.alive).map(|agent| &*agent.host).collect();
+
+        let (silent_before, mut has_work) = (std::mem::take(&mut memory.silent), false);
+        for suspect in suspects {
+            let (routers, is_silent) = tokio::join!(self.mover.scheduler.routers_of(suspect), self.is_silent(suspect));
+            let mut routers = routers?;
+            has_work |= !routers.is_empty();
+            // A link that flaps may be back by now.
+            self.refresh(memory);
+            let now = Instant::now();
+            let Some(sign) = memory.suspicion.sign(suspect, now).filter(|_| is_silent && !routers.is_empty()) else {
+                continue;
+            };
+            let since = silent_before.get(&suspect.host).copied().unwrap_or(now);
+            memory.silent.insert(suspect.host.clone(), since);
+            routers.retain(|&router| since + TURN * placement::rank(router, &self.host, &survivors) as u32 <= now);
+            if !routers.is_empty() {
+                warn!(host = suspect.host, routers = routers.len(), "taking over from a silent chassis: {sign}");
+                self.take_over(&routers, suspect, own).await?;
+            }
+        }
+        Ok(has_work)
+    }
+
+    /// Our own answer shows that RabbitMQ would have brought the suspect's.
+    async fn is_silent(&self, suspect: &VpnAgent) -> bool {
+        let ping = |host| self.mover.peers.ask(host, PeerRequest::Ping);
+        tokio::join!(ping(&suspect.host), ping(&self.host)) == (PeerAnswer::Silent, PeerAnswer::Yes)
+    }
+
+    /// All are unbound first, so that one fetch takes them, and their daemons start while the ports move.
+    async fn take_over(&self, routers: &[RouterId], suspect: &VpnAgent, own: &VpnAgent) -> Result<()> {
+        let Mover { scheduler, peers } = &self.mover;
+        let unbind = async |router| scheduler.unbind(router, suspect).await;
+        let mut outcomes: Vec<_> = stream::iter(routers.to_vec()).map(unbind).buffered(AT_ONCE).collect().await;
+        for &router in routers {
+            peers.ask(&own.host, PeerRequest::Prepare(router)).await;
+        }
+        let finish = async |router| {
+            if scheduler.owner(router).await?.is_none() {
+                self.mover.bind(router, own).await?;
+            }
+            if self.mover.send_ports_to_owner(router).await?.id == own.id {
+                info!(%router, from = suspect.host, "the router has failed over to this chassis");
+                self.metrics.count_ownership_change("failover");
+            }
+            Ok(())
+        };
+        outcomes.extend(stream::iter(routers.to_vec()).map(finish).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        outcomes.into_iter().collect()
+    }
+
+    async fn mend_own(&self) {
+        let mut ownership = self.ownership.clone();
+        while let Ok(before) = ownership.wait_for(|now| !now.unbound.is_empty()).await.map(|now| now.unbound.clone()) {
+            sleep(STRANDED_AFTER).await;
+            for router in before {
+                if ownership.borrow().unbound.contains(&router)
+                    && let Err(error) = self.mend(router).await
+                {
+                    warn!(%router, "cannot fetch the router's ports yet: {error:#}");
+                }
+            }
+        }
+    }
+
+    async fn mend(&self, router: RouterId) -> Result<()> {
+        if self.mover.scheduler.ports(router).await?.iter().any(|port| port.host != self.host) {
+            let owner = self.mover.send_ports_to_owner(router).await?;
+            info!(%router, host = owner.host, "moved a stranded router's ports to its owner");
+            self.metrics.count_ownership_change("mend");
+        }
+        Ok(())
+    }
+}
