@@ -5,7 +5,7 @@ export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
-.PHONY: deb chaos fuzz bench bench-sandbox scale churn lint advisories
+.PHONY: test-failover deb chaos fuzz bench bench-sandbox scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -42,6 +42,10 @@ test-kernel: build
 test-peers: build
 	tests/lab/setup lab kernel peers
 	KERNEL=1 tests/lab/check -m peers $(ARGS)
+
+test-failover: build
+	tests/lab/setup lab test keystone
+	CHASSIS=3 tests/lab/check -m failover $(ARGS)
 
 test-release: build
 	tests/lab/setup lint lab test kernel

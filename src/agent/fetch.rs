@@ -233,7 +233,8 @@ impl Fetcher {
         if let Some(interval) = self.resync_interval {
             self.request(now + interval);
         }
-        let mut checks = self.last_arrival.into_iter().flat_map(|arrival| CHECKS.map(|delay| arrival + delay));
+        let mut checks =
+            self.last_arrival.into_iter().flat_map(|arrival| CHECKS.map(|delay| arrival + delay));
         if let Some(at) = checks.find(|&at| at > now) {
             self.request(at);
         }

@@ -78,7 +78,9 @@ impl Agent {
 
     /// A fetch would bind every unscheduled router, so a drained chassis that has none does without it.
     pub(crate) fn must_skip_fetch(&self) -> bool {
-        self.is_drained && self.routers.ids_where(Lifecycle::is_held).next().is_none() && !self.fetcher.has_cause()
+        self.is_drained
+            && self.routers.ids_where(Lifecycle::is_held).next().is_none()
+            && !self.fetcher.has_cause()
     }
 
     pub(crate) fn ownership(&self) -> Ownership {
@@ -98,7 +100,9 @@ impl Agent {
             all.prepared.insert(id);
             if !hosted.ports_are_bound(links) {
                 all.unbound.insert(id);
-            } else if let Some(&IpAddr::V4(gateway)) = transit.default_gateways.iter().find(|each| each.is_ipv4()) {
+            } else if let Some(&IpAddr::V4(gateway)) =
+                transit.default_gateways.iter().find(|each| each.is_ipv4())
+            {
                 all.gateways.entry(gateway).or_insert(id);
             }
         }

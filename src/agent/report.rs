@@ -76,7 +76,12 @@ impl Reporter {
     }
 
     /// Returns the next report, if one is due. It covers only routers that the server lists, and no fenced one.
-    pub fn start(&mut self, routers: &RouterTable, fences: &BTreeMap<RouterId, FenceCause>, now: Instant) -> Option<Vec<ServiceReport>> {
+    pub fn start(
+        &mut self,
+        routers: &RouterTable,
+        fences: &BTreeMap<RouterId, FenceCause>,
+        now: Instant,
+    ) -> Option<Vec<ServiceReport>> {
         self.waits_until = None;
         if self.in_flight.is_some() || self.retry_at.is_some_and(|at| now < at) {
             return None;

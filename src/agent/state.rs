@@ -1,6 +1,9 @@
 //! The one owner of all that the agent knows. `handle` changes it, `advance` acts on it, and `view` shows it.
 
-use std::{collections::BTreeMap, time::{Duration, Instant}};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use super::{
     admission::Admission, fetch::Fetcher, links::Links, passes::Passes, poll::Poll, report::Reporter,

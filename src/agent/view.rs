@@ -45,7 +45,12 @@ impl Agent {
     }
 
     pub(crate) fn details(&self) -> Details {
-        let mut all = Details { fences: self.fences.clone(), is_drained: self.is_drained, arrived: self.arrived, ..Details::default() };
+        let mut all = Details {
+            fences: self.fences.clone(),
+            is_drained: self.is_drained,
+            arrived: self.arrived,
+            ..Details::default()
+        };
         for (_, hosted) in self.routers.all_hosted() {
             all.include(hosted.details.shown.clone());
         }

@@ -137,9 +137,9 @@ impl Options<'_> {
         let secret = self.required("application_credential_secret")?;
         match (self.get("application_credential_id"), self.get("application_credential_name")) {
             (Some(id), _) => Ok(json!({"id": id, "secret": secret})),
-            (None, Some(name)) => {
-                Ok(json!({"name": name, "secret": secret, "user": self.reference("user_id", "username", "user")?}))
-            }
+            (None, Some(name)) => Ok(
+                json!({"name": name, "secret": secret, "user": self.reference("user_id", "username", "user")?}),
+            ),
             (None, None) => bail!("application_credential_id is missing"),
         }
     }

@@ -38,7 +38,9 @@ pub async fn send(service: &str, request: RequestBuilder) -> Result<Response> {
 /// Returns null for an empty body, and an error for any status but success.
 pub async fn read(service: &str, mut response: Response) -> Result<Value> {
     let (status, path, mut body) = (response.status(), response.url().path().to_owned(), Vec::new());
-    while let Some(chunk) = response.chunk().await.with_context(|| format!("cannot read {service}'s answer"))? {
+    while let Some(chunk) =
+        response.chunk().await.with_context(|| format!("cannot read {service}'s answer"))?
+    {
         ensure!(body.len() + chunk.len() <= MAX_BODY, "{service}'s answer is longer than 32 MiB");
         body.extend(chunk);
     }
@@ -59,7 +61,9 @@ mod tests {
 
     #[test]
     fn a_version_is_given_once() {
-        for base in ["http://k/identity", "http://k/identity/", "http://k/identity/v3", "http://k/identity/v3/"] {
+        for base in
+            ["http://k/identity", "http://k/identity/", "http://k/identity/v3", "http://k/identity/v3/"]
+        {
             assert_eq!(versioned(&base.parse().unwrap(), "v3", "auth"), "http://k/identity/v3/auth");
         }
     }

@@ -25,11 +25,15 @@ pub async fn log_in(credentials: &Credentials) -> Result<Session> {
         }
         let header = response.headers().get("X-Subject-Token").cloned();
         answer = http::read("Keystone", response).await?;
-        token.insert(header.context("Keystone's answer has no token; is auth_url right?")?).set_sensitive(true);
+        token
+            .insert(header.context("Keystone's answer has no token; is auth_url right?")?)
+            .set_sensitive(true);
     }
     let neutron = match &credentials.endpoint_override {
         Some(url) => url.clone(),
-        None => find_neutron(&answer["token"]["catalog"], &credentials.interfaces, credentials.region.as_deref())?,
+        None => {
+            find_neutron(&answer["token"]["catalog"], &credentials.interfaces, credentials.region.as_deref())?
+        }
     };
     Ok(Session { client, token, neutron })
 }
@@ -40,7 +44,9 @@ fn find_neutron(catalog: &Value, interfaces: &[String], region: Option<&str>) ->
     let in_region = endpoints.filter(|each| region.is_none_or(|name| each["region_id"] == name));
     let of_interface = |name: &String| in_region.clone().find(|each| each["interface"] == **name);
     let url = interfaces.iter().find_map(of_interface).and_then(|each| each["url"].as_str()?.parse().ok());
-    url.context("Keystone's catalog has no network endpoint for this interface and region; set endpoint_override")
+    url.context(
+        "Keystone's catalog has no network endpoint for this interface and region; set endpoint_override",
+    )
 }
 
 #[cfg(test)]
@@ -51,14 +57,14 @@ mod tests {
 
     #[test]
     fn the_first_interface_that_the_region_has_is_taken() {
-        let endpoint = |interface, region| {
-            json!({"interface": interface, "region_id": region, "url": format!("http://{interface}.{region}")})
-        };
+        let endpoint = |interface, region| json!({"interface": interface, "region_id": region, "url": format!("http://{interface}.{region}")});
         let catalog = json!([
             {"type": "compute", "endpoints": [endpoint("internal", "b")]},
             {"type": "network", "endpoints": [endpoint("public", "a"), endpoint("internal", "a"), endpoint("public", "b")]},
         ]);
-        for (region, expected) in [(None, Some("internal.a")), (Some("b"), Some("public.b")), (Some("c"), None)] {
+        for (region, expected) in
+            [(None, Some("internal.a")), (Some("b"), Some("public.b")), (Some("c"), None)]
+        {
             let found = find_neutron(&catalog, &["internal".into(), "public".into()], region).ok();
             assert_eq!(found.as_ref().and_then(Url::host_str), expected, "{region:?}");
         }

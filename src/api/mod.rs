@@ -11,6 +11,6 @@ mod scheduler;
 
 pub use client::Api;
 pub use credentials::{Credentials, OPTION_NAMES};
-pub use scheduler::{Scheduler, VpnAgent};
 #[cfg(test)]
 pub use scheduler::VpnPort;
+pub use scheduler::{Scheduler, VpnAgent};

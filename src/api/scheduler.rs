@@ -58,7 +58,8 @@ impl Api {
 
     pub async fn routers_with_ports_on(&self, host: &str) -> Result<BTreeSet<RouterId>> {
         let host = utf8_percent_encode(host, NON_ALPHANUMERIC);
-        let ports: Vec<Value> = self.list(&format!("ports?{OWNERS}&binding:host_id={host}&fields=name"), "ports").await?;
+        let ports: Vec<Value> =
+            self.list(&format!("ports?{OWNERS}&binding:host_id={host}&fields=name"), "ports").await?;
         let router = |port: &Value| port["name"].as_str()?.splitn(3, '-').nth(2)?.parse().ok();
         Ok(ports.iter().filter_map(router).collect())
     }
@@ -90,7 +91,9 @@ impl Scheduler for Api {
     }
 
     async fn unbind(&self, router: RouterId, agent: &VpnAgent) -> Result<()> {
-        self.request(Method::DELETE, &format!("agents/{}/vpn-routers/{router}", agent.id), None).await.map(drop)
+        self.request(Method::DELETE, &format!("agents/{}/vpn-routers/{router}", agent.id), None)
+            .await
+            .map(drop)
     }
 
     async fn bind(&self, router: RouterId, agent: &VpnAgent) -> Result<()> {

@@ -79,7 +79,10 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
             return Ok(report);
         }
         Command::Relocate(request) => {
-            return block_on(moves::relocate(&before.followed_by(request.options().arguments.clone()), &request));
+            return block_on(moves::relocate(
+                &before.followed_by(request.options().arguments.clone()),
+                &request,
+            ));
         }
         Command::Undrain { arguments } => return block_on(moves::undrain(&before.followed_by(arguments))),
         Command::Release { arguments } => {

@@ -71,7 +71,9 @@ pub async fn relocate(arguments: &Arguments, request: &Relocation) -> Result<Str
             let router = cloud.find_router(router).await?;
             cloud.carry_out(&[(router, cloud.target(to)?.host.clone())]).await
         }
-        Relocation::Rebalance { .. } => cloud.carry_out(&placement::rebalance(cloud.loads(|_| true).await?)).await,
+        Relocation::Rebalance { .. } => {
+            cloud.carry_out(&placement::rebalance(cloud.loads(|_| true).await?)).await
+        }
     }
 }
 
@@ -84,7 +86,9 @@ struct Cloud {
 impl Cloud {
     fn agent(&self, host: &str) -> Result<&VpnAgent> {
         let on_host = self.agents.iter().filter(|agent| agent.host == host);
-        on_host.max_by_key(|agent| agent.alive).with_context(|| format!("Neutron knows no VPN agent on {host:?}"))
+        on_host
+            .max_by_key(|agent| agent.alive)
+            .with_context(|| format!("Neutron knows no VPN agent on {host:?}"))
     }
 
     fn target(&self, host: &str) -> Result<&VpnAgent> {
@@ -97,7 +101,8 @@ impl Cloud {
         if let Ok(id) = start.parse() {
             return Ok(id);
         }
-        let all = try_join_all(self.agents.iter().map(|agent| self.mover.scheduler.routers_of(agent))).await?;
+        let all =
+            try_join_all(self.agents.iter().map(|agent| self.mover.scheduler.routers_of(agent))).await?;
         let is_meant = |id: &RouterId| !start.is_empty() && id.to_string().starts_with(start);
         match Vec::from_iter(all.into_iter().flatten().filter(is_meant))[..] {
             [id] => Ok(id),
@@ -154,7 +159,10 @@ impl Cloud {
     async fn await_mark(&self, host: &str) -> Result<()> {
         let deadline = Instant::now() + MARK_TIMEOUT;
         while self.mover.scheduler.agents().await?.iter().any(|agent| agent.host == host && agent.alive) {
-            ensure!(Instant::now() < deadline, "Neutron still counts its agent as alive; `status` may say why");
+            ensure!(
+                Instant::now() < deadline,
+                "Neutron still counts its agent as alive; `status` may say why"
+            );
             sleep(POLL).await;
         }
         Ok(())
@@ -174,7 +182,8 @@ impl Cloud {
                 format!("moved to {host} in {:.1} s", began.elapsed().as_secs_f64())
             };
             // A closed pipe must not end the work half done.
-            let _ = writeln!(io::stdout(), "[{}/{}] Router {router}: {}", n + 1, moves.len(), escape(&outcome));
+            let _ =
+                writeln!(io::stdout(), "[{}/{}] Router {router}: {}", n + 1, moves.len(), escape(&outcome));
         }
         ensure!(failures == 0, "{failures} of {} routers have not moved; run this again", moves.len());
         Ok(format!("Routers {}: {}.\n", if self.is_dry_run { "to move" } else { "moved" }, moves.len()))

@@ -60,7 +60,9 @@ impl Additions {
     /// Returns `None` if there are none, and none are needed.
     pub fn usable_credentials(&self) -> Result<Option<&Credentials>, &str> {
         match &self.credentials {
-            None if self.automatic_failover => Err("[vpnagent] automatic_failover needs credentials in [neutron]"),
+            None if self.automatic_failover => {
+                Err("[vpnagent] automatic_failover needs credentials in [neutron]")
+            }
             None => Ok(None),
             Some(credentials) => credentials.as_ref().map(Some).map_err(String::as_str),
         }

@@ -31,7 +31,8 @@ type Options = BTreeMap<String, String>;
 /// Returns `None` if the section names no way to log in.
 pub(super) fn of_agent(sources: &Sources, environment: &Environment) -> Option<Result<Credentials>> {
     let mut resolver = Resolver::new(sources, environment);
-    let mut is_set = |name| resolver.resolve(SECTION, name).map_or(true, |one| !one.value.to_string().is_empty());
+    let mut is_set =
+        |name| resolver.resolve(SECTION, name).map_or(true, |one| !one.value.to_string().is_empty());
     (is_set("auth_type") || is_set("auth_url")).then(|| {
         let read = |name: &str| Ok((name.to_owned(), resolver.resolve(SECTION, name)?.value.to_string()));
         let options = OPTION_NAMES.into_iter().map(read).collect::<Result<_>>()?;
@@ -53,8 +54,9 @@ pub fn of_command(arguments: &Arguments, cloud: Option<&str>) -> Result<Credenti
         });
         return Credentials::from_options(&as_client(pairs.collect())).context("the OS_ variables");
     }
-    of_agent(&Sources::read(arguments, &environment)?, &environment)
-        .context("no credentials for Neutron's API: fill in [neutron], source an openrc, or give --os-cloud")?
+    of_agent(&Sources::read(arguments, &environment)?, &environment).context(
+        "no credentials for Neutron's API: fill in [neutron], source an openrc, or give --os-cloud",
+    )?
 }
 
 /// Gives the `openstack` command's options keystoneauth's names, and its default interface.
@@ -73,10 +75,22 @@ fn as_client(mut options: Options) -> Options {
 
 fn of_cloud(cloud: &str, environment: &Environment) -> Result<Options> {
     let personal = environment.variables.get("XDG_CONFIG_HOME").map_or("~/.config", String::as_str);
-    let folders = [".".into(), environment.expand_home(&Path::new(personal).join("openstack")), "/etc/openstack".into()];
+    let folders = [
+        ".".into(),
+        environment.expand_home(&Path::new(personal).join("openstack")),
+        "/etc/openstack".into(),
+    ];
     let find = |variable, stem| {
-        let usual = folders.iter().flat_map(|folder: &PathBuf| ["yaml", "yml"].map(|end| folder.join(format!("{stem}.{end}"))));
-        environment.variables.get(variable).map(PathBuf::from).into_iter().chain(usual).find(|path| path.exists())
+        let usual = folders
+            .iter()
+            .flat_map(|folder: &PathBuf| ["yaml", "yml"].map(|end| folder.join(format!("{stem}.{end}"))));
+        environment
+            .variables
+            .get(variable)
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(usual)
+            .find(|path| path.exists())
     };
     let clouds = find("OS_CLIENT_CONFIG_FILE", "clouds")
         .context("there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack")?;
@@ -115,8 +129,13 @@ mod tests {
         let yaml = "\u{feff}clouds:\r\n  a: &base\r\n    verify: false\r\n    cacert: /ca.pem\r\n    auth:\r\n      \
             password: 1234\r\n  b:\r\n    <<: *base\r\n    region-name: two\r\n";
         let options = as_client(entry(yaml, "b").unwrap());
-        let expected =
-            [("insecure", "true"), ("cafile", "/ca.pem"), ("password", "1234"), ("region_name", "two"), ("interface", "public")];
+        let expected = [
+            ("insecure", "true"),
+            ("cafile", "/ca.pem"),
+            ("password", "1234"),
+            ("region_name", "two"),
+            ("interface", "public"),
+        ];
         for (name, value) in expected {
             assert_eq!(options[name], value, "{name}");
         }

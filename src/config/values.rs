@@ -17,7 +17,10 @@ use super::{
     resolve::{Resolved, Resolver, convert, mismatch},
     sources::Sources,
 };
-use crate::{api::{Credentials, OPTION_NAMES}, rpc::{TransportUrl, TransportUrlError}};
+use crate::{
+    api::{Credentials, OPTION_NAMES},
+    rpc::{TransportUrl, TransportUrlError},
+};
 
 /// The largest time or count. In seconds it is about 68 years, which any clock can still add.
 pub(super) const MAX_NUMBER: u32 = i32::MAX as u32;
@@ -46,8 +49,8 @@ impl Values {
             settings.insert((group, spec.name), Setting { group, spec, resolved });
         }
         let mut used = resolver.referenced;
-        let credentials =
-            credentials::of_agent(sources, environment).map(|read| read.map_err(|error| format!("{error:#}")));
+        let credentials = credentials::of_agent(sources, environment)
+            .map(|read| read.map_err(|error| format!("{error:#}")));
         if credentials.is_some() {
             used.extend(OPTION_NAMES.map(|name| options::title(credentials::SECTION, name)));
         }

@@ -58,7 +58,8 @@ pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedS
             let now = ownership.borrow_and_update();
             (now.doubted.clone(), now.gateways.clone())
         };
-        for router in doubted.into_iter().chain(leftovers.drain(..)).filter(|&router| watched.insert(router)) {
+        for router in doubted.into_iter().chain(leftovers.drain(..)).filter(|&router| watched.insert(router))
+        {
             let span = tracing::info_span!("guard", %router);
             tasks.spawn(guard.clone().watch_router(router).instrument(span));
         }
@@ -150,7 +151,8 @@ impl Guard {
     async fn round(&self, port: &ExternalPort, end: Instant) -> Result<Round> {
         port.probe_own_address();
         port.probe_gateway();
-        let is_expected = port.gateway().is_some_and(|address| self.answering_gateways.lock().contains(&address));
+        let is_expected =
+            port.gateway().is_some_and(|address| self.answering_gateways.lock().contains(&address));
         let mut round = if is_expected { Round::Silence } else { Round::Clear };
         while let Ok(answerer) = timeout_at(end, port.next_answer()).await {
             match answerer? {
@@ -164,7 +166,12 @@ impl Guard {
         Ok(round)
     }
 
-    async fn set_fence(&self, port: &mut ExternalPort, router: RouterId, fence: Option<FenceCause>) -> Result<()> {
+    async fn set_fence(
+        &self,
+        port: &mut ExternalPort,
+        router: RouterId,
+        fence: Option<FenceCause>,
+    ) -> Result<()> {
         if port.fence() != fence {
             port.set_fence(fence).await?;
             match fence {

@@ -10,11 +10,11 @@ mod guard;
 mod mover;
 pub mod placement;
 mod signs;
-#[cfg(test)]
-mod simulation;
 mod survivor;
 mod suspicion;
 
 pub use guard::guard;
 pub use mover::{Mover, Peers};
+#[cfg(test)]
+pub use signs::{Round, Signs};
 pub use survivor::Survivor;

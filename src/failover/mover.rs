@@ -86,7 +86,8 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
     /// Returns the owner, once it has both ports. They move together, because traffic stops while they are apart.
     pub async fn send_ports_to_owner(&self, router: RouterId) -> Result<VpnAgent> {
         for _ in 0..ATTEMPTS {
-            let (owner, ports) = tokio::try_join!(self.scheduler.owner(router), self.scheduler.ports(router))?;
+            let (owner, ports) =
+                tokio::try_join!(self.scheduler.owner(router), self.scheduler.ports(router))?;
             let owner = owner.context("the router has no owner that Neutron's API knows")?;
             let astray: Vec<_> = ports.iter().filter(|port| port.host != owner.host).collect();
             if astray.is_empty() {

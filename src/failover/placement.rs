@@ -23,7 +23,8 @@ pub fn spread(routers: &[RouterId], mut loads: Loads) -> Option<Vec<(RouterId, S
 pub fn rebalance(mut loads: Loads) -> Vec<(RouterId, String)> {
     let mut next_move = || {
         let least = loads.values().map(Vec::len).min()?;
-        let router = loads.values_mut().max_by_key(|held| held.len()).filter(|held| held.len() > least + 1)?.pop()?;
+        let router =
+            loads.values_mut().max_by_key(|held| held.len()).filter(|held| held.len() > least + 1)?.pop()?;
         let (host, held) = loads.iter_mut().min_by_key(|(_, held)| held.len())?;
         held.push(router);
         Some((router, host.clone()))
@@ -44,7 +45,8 @@ mod tests {
 
     fn loads(counts: &[u8]) -> Loads {
         let mut routers = (0..).map(router_id);
-        let load = |(n, &count): (usize, &u8)| (format!("gw{n}"), routers.by_ref().take(count.into()).collect());
+        let load =
+            |(n, &count): (usize, &u8)| (format!("gw{n}"), routers.by_ref().take(count.into()).collect());
         counts.iter().enumerate().map(load).collect()
     }
 
@@ -71,7 +73,8 @@ mod tests {
     #[test]
     fn each_router_has_one_first_survivor_and_each_survivor_a_share() {
         let survivors = ["gw1", "gw2", "gw3"];
-        let ranks = Vec::from_iter((0..60).map(|n| survivors.map(|host| rank(router_id(n), host, &survivors))));
+        let ranks =
+            Vec::from_iter((0..60).map(|n| survivors.map(|host| rank(router_id(n), host, &survivors))));
         assert!(ranks.iter().all(|ranks| (0..3).all(|place| ranks.contains(&place))));
         assert!((0..3).all(|host| ranks.iter().filter(|ranks| ranks[host] == 0).count() >= 10));
     }

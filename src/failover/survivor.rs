@@ -62,7 +62,9 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
         loop {
             self.refresh(&mut memory);
             let lost_before = std::mem::replace(&mut lost, memory.suspicion.lost_chassis());
-            if self.ownership.borrow().can_take_routers && (lost != lost_before || next_look <= Instant::now()) {
+            if self.ownership.borrow().can_take_routers
+                && (lost != lost_before || next_look <= Instant::now())
+            {
                 let outcome = self.look(&mut memory).await;
                 let is_urgent = outcome.as_ref().map_or(!lost.is_empty(), |&has_work| has_work);
                 next_look = Instant::now() + if is_urgent { QUICK_LOOK } else { SLOW_LOOK };
@@ -83,34 +85,48 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
     }
 
     fn refresh(&self, memory: &mut Memory) {
-        memory.suspicion.note(&self.sessions.borrow(), self.ownership.borrow().can_take_routers, Instant::now());
+        memory.suspicion.note(
+            &self.sessions.borrow(),
+            self.ownership.borrow().can_take_routers,
+            Instant::now(),
+        );
     }
 
     /// Returns whether some suspect had routers.
     async fn look(&self, memory: &mut Memory) -> Result<bool> {
         let agents = self.mover.scheduler.agents().await?;
         let is_suspect = |agent: &&VpnAgent| memory.suspicion.sign(agent, Instant::now()).is_some();
-        let Some(own) = agents.iter().find(|agent| agent.host == self.host && agent.alive) else { return Ok(false) };
+        let Some(own) = agents.iter().find(|agent| agent.host == self.host && agent.alive) else {
+            return Ok(false);
+        };
         let (suspects, others): (Vec<_>, Vec<_>) =
             agents.iter().partition(|agent| agent.id != own.id && is_suspect(agent));
         let survivors: Vec<_> = others.iter().filter(|agent| agent.alive).map(|agent| &*agent.host).collect();
 
         let (silent_before, mut has_work) = (std::mem::take(&mut memory.silent), false);
         for suspect in suspects {
-            let (routers, is_silent) = tokio::join!(self.mover.scheduler.routers_of(suspect), self.is_silent(suspect));
+            let (routers, is_silent) =
+                tokio::join!(self.mover.scheduler.routers_of(suspect), self.is_silent(suspect));
             let mut routers = routers?;
             has_work |= !routers.is_empty();
             // A link that flaps may be back by now.
             self.refresh(memory);
             let now = Instant::now();
-            let Some(sign) = memory.suspicion.sign(suspect, now).filter(|_| is_silent && !routers.is_empty()) else {
+            let Some(sign) = memory.suspicion.sign(suspect, now).filter(|_| is_silent && !routers.is_empty())
+            else {
                 continue;
             };
             let since = silent_before.get(&suspect.host).copied().unwrap_or(now);
             memory.silent.insert(suspect.host.clone(), since);
-            routers.retain(|&router| since + TURN * placement::rank(router, &self.host, &survivors) as u32 <= now);
+            routers.retain(|&router| {
+                since + TURN * placement::rank(router, &self.host, &survivors) as u32 <= now
+            });
             if !routers.is_empty() {
-                warn!(host = suspect.host, routers = routers.len(), "taking over from a silent chassis: {sign}");
+                warn!(
+                    host = suspect.host,
+                    routers = routers.len(),
+                    "taking over from a silent chassis: {sign}"
+                );
                 self.take_over(&routers, suspect, own).await?;
             }
         }
@@ -127,7 +143,8 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
     async fn take_over(&self, routers: &[RouterId], suspect: &VpnAgent, own: &VpnAgent) -> Result<()> {
         let Mover { scheduler, peers } = &self.mover;
         let unbind = async |router| scheduler.unbind(router, suspect).await;
-        let mut outcomes: Vec<_> = stream::iter(routers.to_vec()).map(unbind).buffered(AT_ONCE).collect().await;
+        let mut outcomes: Vec<_> =
+            stream::iter(routers.to_vec()).map(unbind).buffered(AT_ONCE).collect().await;
         for &router in routers {
             peers.ask(&own.host, PeerRequest::Prepare(router)).await;
         }
@@ -141,13 +158,17 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
             }
             Ok(())
         };
-        outcomes.extend(stream::iter(routers.to_vec()).map(finish).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        outcomes.extend(
+            stream::iter(routers.to_vec()).map(finish).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await,
+        );
         outcomes.into_iter().collect()
     }
 
     async fn mend_own(&self) {
         let mut ownership = self.ownership.clone();
-        while let Ok(before) = ownership.wait_for(|now| !now.unbound.is_empty()).await.map(|now| now.unbound.clone()) {
+        while let Ok(before) =
+            ownership.wait_for(|now| !now.unbound.is_empty()).await.map(|now| now.unbound.clone())
+        {
             sleep(STRANDED_AFTER).await;
             for router in before {
                 if ownership.borrow().unbound.contains(&router)

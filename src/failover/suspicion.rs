@@ -45,7 +45,8 @@ impl Suspicion {
     pub fn note(&mut self, sessions: &Sessions, is_in_touch: bool, now: Instant) {
         self.sessions.clone_from(sessions);
         self.has_been_up.retain(|chassis| sessions.contains_key(chassis));
-        self.has_been_up.extend(sessions.iter().filter(|(_, is_up)| **is_up).map(|(chassis, _)| chassis.clone()));
+        self.has_been_up
+            .extend(sessions.iter().filter(|(_, is_up)| **is_up).map(|(chassis, _)| chassis.clone()));
         self.in_touch_since = self.in_touch_since.or(Some(now)).filter(|_| is_in_touch);
     }
 

@@ -53,6 +53,15 @@ pub struct Ownership {
     pub can_take_routers: bool,
 }
 
+impl Ownership {
+    pub fn has_done(&self, request: PeerRequest) -> bool {
+        match request {
+            PeerRequest::Prepare(router) => self.prepared.contains(&router),
+            PeerRequest::Ping | PeerRequest::Keep(_) => true,
+        }
+    }
+}
+
 /// What those tasks tell the core.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OwnershipEvent {

@@ -71,7 +71,8 @@ impl Metrics {
         registry.register("ownership_changes", help, self.ownership_changes.clone());
         add::<Counter>(registry, "routers_arrived", "Routers that have moved here").inc_by(details.arrived);
         add::<Gauge>(registry, "drained", "Whether the chassis is drained").set(details.is_drained.into());
-        let fenced: Family<Labels, Gauge> = add(registry, "router_fenced", "The router sends nothing, as it may have moved");
+        let fenced: Family<Labels, Gauge> =
+            add(registry, "router_fenced", "The router sends nothing, as it may have moved");
         for (router, cause) in &details.fences {
             fenced.get_or_create(&vec![("router", router.to_string()), ("cause", cause.to_string())]).set(1);
         }

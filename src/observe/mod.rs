@@ -17,7 +17,9 @@ pub use metrics::Metrics;
 pub(crate) use overview::Overview;
 pub use peer_config::peer_config;
 pub use socket::{Answer, Asked, Question, ask};
-pub(crate) use socket::{Errand, ErrandRequest, send_errand, MainLoop, accept, ask_overview, ask_restart, bind, is_bound};
+pub(crate) use socket::{
+    Errand, ErrandRequest, MainLoop, accept, ask_overview, ask_restart, bind, is_bound, send_errand,
+};
 pub(crate) use status::show_overview;
 
 pub use crate::compat::observe::{listen, serve_metrics, show_status};

@@ -167,7 +167,9 @@ async fn serve(mut stream: UnixStream, main_loop: MainLoop) -> Result<()> {
     BufReader::new((&mut stream).take(MAX_QUESTION)).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
         Ok(Request::RestartDaemon(router)) => Reply::Other(main_loop.restart(router)),
-        Ok(Request::Errand(errand)) => Reply::Other(main_loop.run_errand(errand).await.context("the agent is stopping")?),
+        Ok(Request::Errand(errand)) => {
+            Reply::Other(main_loop.run_errand(errand).await.context("the agent is stopping")?)
+        }
         Ok(Request::Other(question)) => main_loop.ask(question).await.context("the agent is stopping")?,
         Err(_) => Reply::Other(Answer::Refused(
             "the running agent does not know this request; is it another version?".into(),

@@ -20,7 +20,8 @@ pub async fn watch_sessions(settings: SwitchSettings, sessions: watch::Sender<BT
         Interest { table: "Port", columns: &["name", "external_ids"], named: None },
         Interest { table: "Interface", columns: &["name", "bfd_status"], named: None },
     ];
-    let target = Target { database: "Open_vSwitch", interests, tls: TlsLoader::new(tls), timeout, probe_interval };
+    let target =
+        Target { database: "Open_vSwitch", interests, tls: TlsLoader::new(tls), timeout, probe_interval };
     let mut dialer = Dialer::new("the local BFD sessions", remotes, retry_cap, target);
     loop {
         let (mut session, replica) = dialer.connect(drop).await;
@@ -49,7 +50,8 @@ async fn follow(
 fn read(replica: &Replica) -> BTreeMap<String, bool> {
     let mut sessions = BTreeMap::new();
     for port in replica.rows("Port") {
-        let state = replica.named("Interface", port.text("name")).and_then(|row| row.entry("bfd_status", "state"));
+        let state =
+            replica.named("Interface", port.text("name")).and_then(|row| row.entry("bfd_status", "state"));
         // The chassis's name is followed by `@` and the tunnel's addresses, except in the oldest versions.
         if let Some((id, state)) = port.external_id("ovn-chassis-id").zip(state) {
             let chassis = id.rsplit_once('@').map_or(id, |(chassis, _)| chassis);

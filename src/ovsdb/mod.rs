@@ -7,8 +7,8 @@
 //! The ovsdb-client crate serves for its schema types alone. Its transport ends at the first two
 //! messages that share a read, and never answers a probe.
 
-pub mod codec;
 mod bfd;
+pub mod codec;
 mod connection;
 mod dialer;
 mod error;
@@ -19,7 +19,7 @@ pub(crate) mod southbound;
 mod switch;
 mod transport;
 
+pub(crate) use bfd::watch_sessions;
 pub use error::Error;
 pub use settings::{InvalidRemote, Remote, SouthboundSettings, SwitchSettings, TlsFiles};
 pub use switch::{PlugRequest, Switch, SwitchPort};
-pub(crate) use bfd::watch_sessions;

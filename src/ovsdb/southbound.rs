@@ -111,12 +111,15 @@ impl Link {
 
     pub fn write(&mut self, write: &Write) {
         let keys = [(ID_KEY, write.agent_id.to_string()), (SB_CFG_KEY, write.sb_cfg.to_string())];
-        let row = json!([["_uuid", "==", ["uuid", write.private]], ["chassis", "==", ["uuid", write.chassis]]]);
+        let row =
+            json!([["_uuid", "==", ["uuid", write.private]], ["chassis", "==", ["uuid", write.chassis]]]);
         let table = "Chassis_Private";
-        let mut operations = vec![json!({"op": "mutate", "table": table, "where": row, "mutations": set_external_ids(&keys)})];
+        let mut operations =
+            vec![json!({"op": "mutate", "table": table, "where": row, "mutations": set_external_ids(&keys)})];
         if write.sb_cfg <= DRAINED {
             // Neutron reads this time when our key changes, and would wait `agent_down_time` from it.
-            operations.push(json!({"op": "update", "table": table, "where": row, "row": {"nb_cfg_timestamp": 0}}));
+            operations
+                .push(json!({"op": "update", "table": table, "where": row, "row": {"nb_cfg_timestamp": 0}}));
         }
         self.session.transact(operations);
     }

@@ -71,7 +71,8 @@ impl Client {
         let (outcome, answered) = oneshot::channel();
         let calls = self.call_sender.borrow().clone().map_err(Error::Unavailable)?;
         _ = calls.send(Call { agent, method, args, timeout, outcome });
-        let outcome = tokio::time::timeout(timeout, answered).await.map_err(|_| Error::Timeout { method, timeout })?;
+        let outcome =
+            tokio::time::timeout(timeout, answered).await.map_err(|_| Error::Timeout { method, timeout })?;
         let mut reply = outcome.map_err(|_| self.lost())??;
         reply.failure.take().map_or(Ok(reply), |class| Err(Error::Remote { method, class }))
     }

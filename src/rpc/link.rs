@@ -21,7 +21,12 @@ use crate::{model::RpcEvent, retry::Backoff};
 /// A session that ends sooner counts as a failed attempt, so that a lasting fault cannot spin.
 const STABLE: Duration = Duration::from_secs(10);
 
-pub async fn run(settings: Settings, mut availability: Availability, events: UnboundedSender<RpcEvent>, peers: Option<PeerHandler>) {
+pub async fn run(
+    settings: Settings,
+    mut availability: Availability,
+    events: UnboundedSender<RpcEvent>,
+    peers: Option<PeerHandler>,
+) {
     if let Err(fault) = settings.check() {
         availability.down(&Outage::Unusable(fault));
         return std::future::pending().await;

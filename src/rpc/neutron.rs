@@ -1,6 +1,10 @@
 //! The four methods of Neutron's `ipsec_driver`, in the model's types.
 
-use std::{collections::{BTreeSet, HashMap}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{
     FutureExt,
@@ -64,7 +68,10 @@ impl Neutron {
     }
 
     /// Also returns the hosts that the ports are bound to.
-    pub(crate) async fn transit_and_hosts(&self, router: RouterId) -> Result<(Transit, BTreeSet<String>), Error> {
+    pub(crate) async fn transit_and_hosts(
+        &self,
+        router: RouterId,
+    ) -> Result<(Transit, BTreeSet<String>), Error> {
         let method = "get_vpn_transit_network_details";
         let malformed = |why| Error::Malformed { method, why };
         let details = match self.client.call(method, json!({"router_id": router})).await {

@@ -19,7 +19,13 @@ const ANSWER_ATTEMPTS: usize = 20;
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A call to an agent that has no queue is dropped, and so times out like one to an agent that is dead.
-pub async fn call(channel: Channel, exchange: String, agent: Option<String>, body: Vec<u8>, timeout: Duration) -> lapin::Result<()> {
+pub async fn call(
+    channel: Channel,
+    exchange: String,
+    agent: Option<String>,
+    body: Vec<u8>,
+    timeout: Duration,
+) -> lapin::Result<()> {
     // The broker closes the channel over an expiration that it finds too large.
     let expiration = timeout.as_millis().min(u32::MAX.into()).to_string();
     let properties = properties().with_expiration(expiration.into());

@@ -8,7 +8,10 @@ use std::{collections::VecDeque, fmt, panic::AssertUnwindSafe, sync::Arc};
 use serde_json::Value;
 use tracing::{debug, info, warn};
 
-use super::{message::{self, Failure, Request, VERSION}, peers};
+use super::{
+    message::{self, Failure, Request, VERSION},
+    peers,
+};
 use crate::model::{PeerRequest, RouterId, RpcEvent};
 
 /// A sender repeats a message whose confirmation it missed, and the broker one whose ack it missed.

@@ -30,13 +30,13 @@ impl Peers for Neutron {
 }
 
 /// Answers other agents at once, from what the core last said.
-pub fn peer_handler(ownership: watch::Receiver<Ownership>, events: UnboundedSender<OwnershipEvent>) -> PeerHandler {
+pub fn peer_handler(
+    ownership: watch::Receiver<Ownership>,
+    events: UnboundedSender<OwnershipEvent>,
+) -> PeerHandler {
     Arc::new(move |request| {
         let _nobody_listens = events.send(OwnershipEvent::Asked(request));
-        match request {
-            PeerRequest::Prepare(router) => ownership.borrow().prepared.contains(&router),
-            PeerRequest::Ping | PeerRequest::Keep(_) => true,
-        }
+        ownership.borrow().has_done(request)
     })
 }
 
@@ -52,7 +52,9 @@ pub async fn run_errands(
         match errand {
             Errand::AskAgent { host, request } => {
                 let neutron = neutron.clone();
-                tokio::spawn(async move { reply.send(Answer::Text(neutron.ask(&host, request).await.to_string())) });
+                tokio::spawn(async move {
+                    reply.send(Answer::Text(neutron.ask(&host, request).await.to_string()))
+                });
             }
             Errand::ReadDrainedMark => {
                 let folder = folder.clone();

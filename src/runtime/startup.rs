@@ -7,7 +7,10 @@ use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::{mpsc::{self, UnboundedSender}, watch},
+    sync::{
+        mpsc::{self, UnboundedSender},
+        watch,
+    },
     task::JoinSet,
     time::sleep,
 };
@@ -84,7 +87,8 @@ pub async fn start(
 
     let mut tasks = JoinSet::new();
     let restarter = routers.clone();
-    let mut main_loop = MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
+    let mut main_loop =
+        MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
     main_loop.errands = Some(errand_sender);
     let control_socket = state_folder.clone().serve(main_loop.clone())?;
     tasks.spawn(control_socket.map(|()| "control socket"));
@@ -95,13 +99,21 @@ pub async fn start(
     }
     tasks.spawn(switch_task.map(|()| "Open vSwitch"));
     let announce = Arc::default();
-    let heartbeat =
-        heartbeat::run_unless_drained(config.southbound.clone(), switch.chassis(), Arc::clone(&announce), southbound_sender, is_drained.subscribe());
+    let heartbeat = heartbeat::run_unless_drained(
+        config.southbound.clone(),
+        switch.chassis(),
+        Arc::clone(&announce),
+        southbound_sender,
+        is_drained.subscribe(),
+    );
     tasks.spawn(heartbeat.map(|()| "heartbeat"));
     tasks.spawn(rpc_task.map(|()| "RPC"));
     let errands = run_errands(errands, neutron.clone(), folder, is_drained, ownership_sender.clone());
     tasks.spawn(errands.map(|()| "errands"));
-    tasks.spawn_on(failover::guard(ownership.subscribe(), ownership_sender.clone()).map(|()| "guard"), pass_runtime);
+    tasks.spawn_on(
+        failover::guard(ownership.subscribe(), ownership_sender.clone()).map(|()| "guard"),
+        pass_runtime,
+    );
     start_failover((config, additions), neutron.clone(), ownership.subscribe(), metrics.clone(), &mut tasks);
 
     let inputs = inputs::merge_with_signals([
@@ -114,8 +126,15 @@ pub async fn start(
         from_channel(questions, Input::Asked),
         restored,
     ])?;
-    let performer = Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce, ownership_sender);
-    Ok(Started { tasks, inputs, performer, responder: Responder::new(ike_logs, main_loop.details), ownership })
+    let performer =
+        Performer::new(neutron, routers, pass_runtime.clone(), metrics, announce, ownership_sender);
+    Ok(Started {
+        tasks,
+        inputs,
+        performer,
+        responder: Responder::new(ike_logs, main_loop.details),
+        ownership,
+    })
 }
 
 /// Most notices are lines of a daemon's log. The core has no use for those, so they are stored without waking

@@ -103,8 +103,7 @@ fn build(check: Check, identity: Option<&Identity>, versions: Versions) -> Resul
             .into_iter()
             .filter_map(|(version, protocol)| allowed.contains(&version).then_some(protocol))
             .collect();
-    let verifier =
-        Verifier { check, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier { check, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&offered)
         .map_err(|_| Error::NoVersion)?

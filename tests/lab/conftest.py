@@ -231,10 +231,8 @@ def rounds(request):
     return range(request.config.getoption("rounds"))
 
 
-@pytest.fixture
-def other(agent, driver):
-    """An agent on the second chassis."""
-    other = Agent("gw2", agent.command, agent.config).use_driver(driver).start().wait_alive().wait_ready()
+def further_agent(host, agent, driver):
+    other = Agent(host, agent.command, agent.config).use_driver(driver).start().wait_alive().wait_ready()
 
     def has_asked_twice():
         status = other.status()
@@ -242,9 +240,20 @@ def other(agent, driver):
         return (last - first).total_seconds() > 0.5 or status["routers"]
 
     # It checks its first empty answer, and a fetch in the middle of a move would take the router without its ports.
-    soon(has_asked_twice, "gw2 has settled")
+    soon(has_asked_twice, f"{host} has settled")
     yield other
     other.wipe()
+
+
+@pytest.fixture
+def other(agent, driver):
+    """An agent on the second chassis."""
+    yield from further_agent("gw2", agent, driver)
+
+
+@pytest.fixture
+def third(agent, driver):
+    yield from further_agent("gw3", agent, driver)
 
 
 @pytest.fixture

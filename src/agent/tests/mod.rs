@@ -1,3 +1,5 @@
+mod cloud;
+mod partitions;
 mod ports;
 mod races;
 mod resets;

@@ -205,7 +205,11 @@ impl World {
 
     pub fn deliver_cast(&mut self) -> bool {
         let Some(cast) = self.casts.pop_front() else { return false };
-        if let (RpcEvent::Removed(router), true) = (&cast, self.broker_is_up) {
+        let is_kept =
+            |router| self.agent.routers.hosted(router).is_some_and(|hosted| hosted.kept_until.is_some());
+        if let (RpcEvent::Removed(router), true) = (&cast, self.broker_is_up)
+            && !is_kept(*router)
+        {
             self.removed.insert(*router, false);
         }
         self.tell(Event::Rpc(cast));
@@ -222,6 +226,11 @@ impl World {
 
     pub fn notify(&mut self, router: RouterId, notice: Notice) {
         self.agent.handle_notice(router, notice, self.now);
+        self.advance();
+    }
+
+    pub fn hear(&mut self, event: OwnershipEvent) {
+        self.agent.handle_ownership(event, self.now);
         self.advance();
     }
 

@@ -8,7 +8,8 @@ mod verdict;
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use crate::model::{
-    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted, is_any_peer,
+    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted,
+    is_any_peer,
 };
 use attempts::Attempts;
 use lookup::Lookup;
@@ -188,8 +189,7 @@ impl Tracker {
         let is_refused = matches!(self.seen, Some(Observed::Refused(_)));
         let has_peer = || self.tunnel().is_some_and(|tunnel| !is_any_peer(tunnel.peer));
         let may_initiate = self.initiates() || (self.may_initiate_once && has_peer());
-        (self.lacks_own_sa() && !is_refused && self.is_enabled && may_initiate)
-            .then_some(self.attempts.due)
+        (self.lacks_own_sa() && !is_refused && self.is_enabled && may_initiate).then_some(self.attempts.due)
     }
 
     pub fn is_attempt_due(&self, now: Instant) -> bool {

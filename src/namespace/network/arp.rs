@@ -26,7 +26,10 @@ mod tests {
 
     #[test]
     fn a_reply_has_a_sender_and_a_probe_has_no_address() {
-        let reply = hex::decode("020000000001fa163e0000070806000108000604".to_owned() + "0002fa163e000007c612010902000000000100000000");
+        let reply = hex::decode(
+            "020000000001fa163e0000070806000108000604".to_owned()
+                + "0002fa163e000007c612010902000000000100000000",
+        );
         let (reply, mac) = (reply.unwrap(), "fa:16:3e:00:00:07".parse().unwrap());
         assert_eq!(sender(&reply), Some((mac, [198, 18, 1, 9].into())));
         assert_eq!(sender(&reply[..LENGTH - 1]), None);

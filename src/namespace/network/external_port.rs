@@ -1,7 +1,7 @@
 //! A router's external port, as far as a fence needs it: who else answers on its network, and whether it may send.
 
 use std::{
-    io::{self, Read},
+    io,
     net::{IpAddr, Ipv4Addr},
     os::fd::AsRawFd,
 };
@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result};
 use nix::{ifaddrs::getifaddrs, libc, sys::socket::bind};
 use rtnetlink::LinkUnspec;
-use socket2::{Domain, Socket, Type};
-use tokio::io::{Interest, unix::AsyncFd};
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::net::UdpSocket;
 
 use super::{arp, observe, ports};
 use crate::{
@@ -47,7 +47,8 @@ pub enum Answerer {
 
 pub struct ExternalPort {
     namespace: Namespace,
-    socket: AsyncFd<Socket>,
+    /// This is a packet socket. tokio has no type for one, and UDP's sends and receives on any.
+    socket: UdpSocket,
     index: u32,
     own: (MacAddress, Ipv4Addr),
     gateway: Option<Ipv4Addr>,
@@ -72,12 +73,15 @@ impl ExternalPort {
         };
         Ok(Some(Self {
             namespace,
-            socket: AsyncFd::with_interest(socket, Interest::READABLE)?,
+            socket: UdpSocket::from_std(socket.into())?,
             index: link.index,
             own,
             gateway: routes.iter().filter(|route| route.link == link.index).find_map(|route| ipv4(route.via)),
             prober,
-            fence: link.alias.strip_prefix(RECORD).map(|cause| cause.parse().unwrap_or(FenceCause::OtherOwner)),
+            fence: link
+                .alias
+                .strip_prefix(RECORD)
+                .map(|cause| cause.parse().unwrap_or(FenceCause::OtherOwner)),
         }))
     }
 
@@ -101,15 +105,14 @@ impl ExternalPort {
 
     /// A probe that cannot be sent counts like one that is lost.
     fn probe(&self, target: Ipv4Addr) {
-        let _ = self.socket.get_ref().send(&arp::probe(self.prober, target));
+        let _ = SockRef::from(&self.socket).send(&arp::probe(self.prober, target));
     }
 
     /// This is safe to cancel. A proxy would answer with a MAC of its own, so only ours tells of another owner.
     pub async fn next_answer(&self) -> Result<Answerer> {
         loop {
             let mut frame = [0; arp::LENGTH];
-            let read = self.socket.async_io(Interest::READABLE, |mut socket| socket.read(&mut frame));
-            let length = read.await.context("cannot listen for ARP")?;
+            let length = self.socket.recv(&mut frame).await.context("cannot listen for ARP")?;
             match arp::sender(&frame[..length]) {
                 Some(sender) if sender == self.own => return Ok(Answerer::OtherOwner),
                 Some((_, address)) if Some(address) == self.gateway => return Ok(Answerer::Gateway(address)),
@@ -137,7 +140,8 @@ impl ExternalPort {
     }
 
     async fn set_alias(&self, alias: String) -> Result<()> {
-        let (namespace, message) = (self.namespace.clone(), LinkUnspec::new_with_index(self.index).alias(alias).build());
+        let (namespace, message) =
+            (self.namespace.clone(), LinkUnspec::new_with_index(self.index).alias(alias).build());
         with_own_runtime(async move || {
             namespace.enter()?;
             Ok(observe::connect()?.link().set(message).execute().await?)
@@ -149,7 +153,8 @@ impl ExternalPort {
 fn arp_socket(link: &str) -> io::Result<Socket> {
     let protocol = i32::from((libc::ETH_P_ARP as u16).to_be());
     let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
-    let mut addresses = getifaddrs()?.filter(|each| each.interface_name == link).filter_map(|each| each.address);
+    let mut addresses =
+        getifaddrs()?.filter(|each| each.interface_name == link).filter_map(|each| each.address);
     let address = addresses.find_map(|address| address.as_link_addr().copied());
     bind(socket.as_raw_fd(), &address.ok_or(io::ErrorKind::NotFound)?)?;
     Ok(socket)

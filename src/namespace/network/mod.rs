@@ -219,7 +219,12 @@ impl Network {
 
     /// Leaves the namespace as the Python agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
-        nft::load(&nft::find()?, namespace, &[firewall::REMOVAL, early_packets::REMOVAL, external_port::UNFENCING].concat()).await
+        nft::load(
+            &nft::find()?,
+            namespace,
+            &[firewall::REMOVAL, early_packets::REMOVAL, external_port::UNFENCING].concat(),
+        )
+        .await
     }
 }
 
