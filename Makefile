@@ -5,7 +5,7 @@ export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
-.PHONY: test-failover deb chaos fuzz bench bench-sandbox scale churn lint advisories
+.PHONY: test-failover deb chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -68,8 +68,11 @@ deb: build
 chaos: build
 	tests/lab/with-lab python chaos.py $(ARGS)
 
-bench: build
+bench: build bench-failover
 	tests/lab/with-lab python bench.py $(or $(ARGS),ours=$(AGENT) python=python)
+
+bench-failover: build
+	CHASSIS=3 tests/lab/with-lab python bench_failover.py $(if $(filter $@,$(MAKECMDGOALS)),$(ARGS))
 
 bench-sandbox: build
 	tests/lab/with-lab python bench_sandbox.py $(ARGS)

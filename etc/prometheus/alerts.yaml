@@ -68,6 +68,41 @@ groups:
           summary: The VPN agent on {{ $labels.instance }} keeps failing to configure a router.
           action: Its log names the router and the step.
 
+  - name: neutron-vpn-ownership
+    rules:
+      - alert: NeutronVpnRouterFenced
+        expr: neutron_vpn_router_fenced or increase(neutron_vpn_ownership_changes_total{kind="fence"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} has silenced a router that may have moved.
+          action: Check that chassis's networks. `neutron-ovn-vpn-agent status` there gives the cause.
+
+      - alert: NeutronVpnFailedOver
+        expr: increase(neutron_vpn_ownership_changes_total{kind=~"failover|mend"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The VPN agent on {{ $labels.instance }} has taken over routers that had no working chassis.
+          action: Its log names them. Once the other chassis is mended, run `neutron-ovn-vpn-agent rebalance`.
+
+      - alert: NeutronVpnRoutersMoved
+        expr: increase(neutron_vpn_routers_arrived_total[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: Routers have moved to {{ $labels.instance }}.
+          action: None if that was planned. The agent's log names them.
+
+      - alert: NeutronVpnStillDrained
+        expr: neutron_vpn_drained == 1
+        for: 6h
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} is drained, and cannot take over from another chassis."
+          action: Run `neutron-ovn-vpn-agent undrain` there when the work is done.
+
   # The reason is dropped from the labels: each change of it would restart the wait.
   - name: neutron-vpn-connections
     rules:

@@ -16,6 +16,8 @@ use crate::model::{Ownership, OwnershipEvent, PeerRequest, RouterId};
 
 /// A router whose move is interrupted carries on for this long. The fetch that follows then takes it back.
 const LONGEST_MOVE: Duration = Duration::from_secs(60);
+/// A mover asks many times a second whether a router is ready, and each fetch is a write.
+const BETWEEN_FETCHES: Duration = Duration::from_secs(2);
 
 impl Agent {
     pub(crate) fn handle_ownership(&mut self, event: OwnershipEvent, now: Instant) {
@@ -28,7 +30,8 @@ impl Agent {
                 }
             }
             OwnershipEvent::Asked(PeerRequest::Prepare(id)) => {
-                if !self.routers.lifecycle(id).is_listed() {
+                let is_repeated = self.arrivals.get(&id).is_some_and(|&at| now < at + BETWEEN_FETCHES);
+                if !self.routers.lifecycle(id).is_listed() && !is_repeated {
                     self.expect_routers(vec![id], now);
                 }
             }

@@ -39,7 +39,7 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
         for _ in 0..=ATTEMPTS {
             match self.scheduler.owner(router).await? {
                 Some(owner) if owner.id == target.id => {
-                    self.await_preparation(router, target).await;
+                    self.await_preparation(router, target).await?;
                     let owner = self.send_ports_to_owner(router).await?;
                     ensure!(owner.id == target.id, "{} has taken the router meanwhile", owner.host);
                     return Ok(());
@@ -73,14 +73,22 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
         self.scheduler.bind(router, target).await
     }
 
-    /// The ports follow in any case, since the old owner will not keep the router for ever.
-    async fn await_preparation(&self, router: RouterId, target: &VpnAgent) {
+    /// Waits only while the chassis that has the ports runs the router, which it will not do for ever.
+    async fn await_preparation(&self, router: RouterId, target: &VpnAgent) -> Result<()> {
+        let ports = self.scheduler.ports(router).await?;
+        let Some(old) = ports.first().filter(|_| ports.iter().all(|port| port.host != target.host)) else {
+            return Ok(());
+        };
+        if self.peers.ask(&old.host, PeerRequest::Keep(router)).await != PeerAnswer::Yes {
+            return Ok(());
+        }
         let deadline = Instant::now() + PREPARATION_TIMEOUT;
         while self.peers.ask(&target.host, PeerRequest::Prepare(router)).await == PeerAnswer::NotYet
             && Instant::now() < deadline
         {
             sleep(POLL).await;
         }
+        Ok(())
     }
 
     /// Returns the owner, once it has both ports. They move together, because traffic stops while they are apart.

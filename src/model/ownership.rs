@@ -57,7 +57,8 @@ impl Ownership {
     pub fn has_done(&self, request: PeerRequest) -> bool {
         match request {
             PeerRequest::Prepare(router) => self.prepared.contains(&router),
-            PeerRequest::Ping | PeerRequest::Keep(_) => true,
+            PeerRequest::Keep(router) => self.confirmed.contains(&router) || self.doubted.contains(&router),
+            PeerRequest::Ping => true,
         }
     }
 }

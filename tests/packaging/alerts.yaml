@@ -10,6 +10,9 @@ tests:
       - {series: 'neutron_vpn_ready{job="vpn", instance="gw1"}', values: 1x60}
       - {series: 'neutron_vpn_link_up{link="ovs"}', values: 1x60}
       - {series: neutron_vpn_heartbeat_lag, values: 1x60}
+      - {series: 'neutron_vpn_ownership_changes_total{kind="failover"}', values: 2x60}
+      - {series: neutron_vpn_routers_arrived_total, values: 2x60}
+      - {series: neutron_vpn_drained, values: 0x10 1x50}
       - {series: neutron_vpn_last_sync_age_seconds, values: 1000x60}
       - {series: 'neutron_vpn_rpc_errors_total{call="services"}', values: 0x20 1x40}
       - {series: 'neutron_vpn_pass_errors_total{kind="full"}', values: 0x20 1x40}
@@ -120,3 +123,19 @@ tests:
       - expr: *fired
         eval_time: 70m
         exp_samples: [{labels: '{alertname="NeutronVpnDaemonStale"}', value: 1}]
+
+  - name: a failover, and a drain that was forgotten
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_router_fenced{instance="gw1", router="r", cause="cut-off"}', values: 1x400}
+      - {series: 'neutron_vpn_ownership_changes_total{instance="gw2", kind="failover"}', values: 0x380 1x20}
+      - {series: 'neutron_vpn_routers_arrived_total{instance="gw2"}', values: 0x380 1x20}
+      - {series: 'neutron_vpn_drained{instance="gw3"}', values: 1x400}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 400m
+        exp_samples:
+          - {labels: '{alertname="NeutronVpnRouterFenced", router="r"}', value: 1}
+          - {labels: '{alertname="NeutronVpnFailedOver"}', value: 1}
+          - {labels: '{alertname="NeutronVpnRoutersMoved"}', value: 1}
+          - {labels: '{alertname="NeutronVpnStillDrained"}', value: 1}

@@ -74,9 +74,10 @@ class Agent:
             LAB / self.host / "extra.conf",
         ]
 
-    def ask(self, *words):
+    def ask(self, *words, **variables):
         """Runs one of the agent's subcommands."""
-        return subprocess.run([*enter(self.host), *self.argv(*words)], capture_output=True, text=True, timeout=300)
+        command = [*enter(self.host), *(f"{name}={value}" for name, value in variables.items()), *self.argv(*words)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     def status(self):
         """What `status --json` says; nothing while the agent does not answer."""

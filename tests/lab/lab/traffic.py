@@ -30,9 +30,9 @@ class Pinger:
     def answered(self):
         return set(map(int, re.findall(r"icmp_seq=(\d+) ttl", self.output.read_text())))
 
-    def wait_for_answers(self):
+    def wait_for_answers(self, extra=0):
         before = len(self.answered())
-        soon(lambda: len(self.answered()) > before + 2, "pings are answered")
+        soon(lambda: len(self.answered()) > before + 2, "pings are answered", extra)
 
     def lost(self):
         """How many pings had no answer. It waits for fresh answers, so that one on its way is not counted."""
