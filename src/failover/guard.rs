@@ -18,7 +18,7 @@ use tracing::{Instrument, info, warn};
 
 use super::signs::{Round, Signs};
 use crate::{
-    model::{FenceCause, MacAddress, Ownership, OwnershipEvent, RouterId},
+    model::{FenceCause, Ownership, OwnershipEvent, RouterId},
     namespace::{Answerer, ExternalPort, Namespace},
 };
 
@@ -33,21 +33,15 @@ const AFTER_FAILURE: Duration = Duration::from_secs(15);
 struct Guard {
     ownership: watch::Receiver<Ownership>,
     events: UnboundedSender<OwnershipEvent>,
-    /// Probes come from this address, so that switches go on sending the router's traffic to its owner.
-    prober: MacAddress,
     answering_gateways: Mutex<BTreeSet<Ipv4Addr>>,
     next_round: Mutex<Instant>,
 }
 
 /// Runs for ever. It also lifts the fences that an earlier run has left, once their routers are confirmed.
 pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedSender<OwnershipEvent>) {
-    let mut prober = fastrand::u64(..).to_be_bytes();
-    // This makes it a locally administered address of one host.
-    prober[0] = 0x02;
     let guard = Arc::new(Guard {
         ownership: ownership.clone(),
         events,
-        prober: MacAddress(std::array::from_fn(|at| prober[at])),
         answering_gateways: Mutex::default(),
         next_round: Mutex::new(Instant::now()),
     });
@@ -77,7 +71,7 @@ pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedS
 impl Guard {
     async fn open(&self, router: RouterId) -> Result<Option<ExternalPort>> {
         match Namespace::open(router)? {
-            Some(namespace) => ExternalPort::open(namespace, self.prober).await,
+            Some(namespace) => ExternalPort::open(namespace).await,
             None => Ok(None),
         }
     }

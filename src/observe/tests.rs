@@ -139,6 +139,7 @@ fn with_every_warning(snapshot: Snapshot) -> Overview {
             standbys: [(connection_id(1), connection_id(2))].into(),
             inherited,
             daemons,
+            ..Details::default()
         },
     }
 }

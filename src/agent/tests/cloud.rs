@@ -243,7 +243,7 @@ impl Scheduler for Reach<'_> {
     }
 
     async fn unbind(&self, router: RouterId, agent: &VpnAgent) -> Result<()> {
-        let at = agent.host.parse()?;
+        let at: usize = agent.host.parse()?;
         self.request(|cloud| {
             cloud.owners.entry(router).and_modify(|owner| _ = owner.take_if(|owner| *owner == at));
             cloud.chassis[at].world.casts.push_back(RpcEvent::Removed(router));
@@ -253,7 +253,7 @@ impl Scheduler for Reach<'_> {
     }
 
     async fn bind(&self, router: RouterId, agent: &VpnAgent) -> Result<()> {
-        let at = agent.host.parse()?;
+        let at: usize = agent.host.parse()?;
         self.request(|cloud| {
             ensure!(cloud.owners[&router].is_none_or(|owner| owner == at), "it is bound elsewhere");
             if cloud.owners.insert(router, Some(at)) == Some(None) {

@@ -52,13 +52,12 @@ pub struct ExternalPort {
     index: u32,
     own: (MacAddress, Ipv4Addr),
     gateway: Option<Ipv4Addr>,
-    prober: MacAddress,
     fence: Option<FenceCause>,
 }
 
 impl ExternalPort {
     /// Returns `None` if the namespace has no such port, or the port no IPv4 address.
-    pub async fn open(namespace: Namespace, prober: MacAddress) -> Result<Option<Self>> {
+    pub async fn open(namespace: Namespace) -> Result<Option<Self>> {
         let inside = namespace.clone();
         let look = async move || {
             inside.enter()?;
@@ -77,7 +76,6 @@ impl ExternalPort {
             index: link.index,
             own,
             gateway: routes.iter().filter(|route| route.link == link.index).find_map(|route| ipv4(route.via)),
-            prober,
             fence: link
                 .alias
                 .strip_prefix(RECORD)
@@ -96,16 +94,18 @@ impl ExternalPort {
     }
 
     pub fn probe_own_address(&self) {
-        self.probe(self.own.1);
+        self.send(&arp::probe_for_owner(self.own.0, self.own.1));
     }
 
     pub fn probe_gateway(&self) {
-        self.gateway.into_iter().for_each(|gateway| self.probe(gateway));
+        if let Some(gateway) = self.gateway {
+            self.send(&arp::probe_for_gateway(self.own.0, gateway));
+        }
     }
 
     /// A probe that cannot be sent counts like one that is lost.
-    fn probe(&self, target: Ipv4Addr) {
-        let _ = SockRef::from(&self.socket).send(&arp::probe(self.prober, target));
+    fn send(&self, probe: &[u8]) {
+        let _ = SockRef::from(&self.socket).send(probe);
     }
 
     /// This is safe to cancel. A proxy would answer with a MAC of its own, so only ours tells of another owner.
