@@ -9,6 +9,7 @@ use socket2::{SockRef, TcpKeepalive};
 
 const IDLE: Duration = Duration::from_secs(3);
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A write starts this time again, so a silence can last almost twice as long.
 const LONGEST_SILENCE: Duration = Duration::from_secs(6);
 
 pub fn enable(socket: &impl AsFd) -> io::Result<()> {

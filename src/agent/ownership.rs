@@ -88,7 +88,7 @@ impl Agent {
 
     pub(crate) fn ownership(&self) -> Ownership {
         let links = &self.links;
-        let is_in_touch = links.southbound.is_up() && self.fetcher.is_fresh();
+        let is_in_touch = links.southbound.is_up() && links.broker.is_up() && self.fetcher.is_fresh();
         let can_take_routers = links.southbound.is_up() && links.can_call && !self.is_drained;
         let mut all = Ownership { can_take_routers, ..Ownership::default() };
         for id in self.routers.ids_where(Lifecycle::is_held) {

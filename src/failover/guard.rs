@@ -94,7 +94,10 @@ impl Guard {
 
     async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
         sleep(ROUND).await;
-        if let Err(error) = self.watch_port(router).await {
+        // A router that has left takes its port away under the socket.
+        if let Err(error) = self.watch_port(router).await
+            && self.ownership.borrow().doubted.contains(&router)
+        {
             warn!("cannot tell whether another chassis has the router: {error:#}");
             sleep(AFTER_FAILURE).await;
         }

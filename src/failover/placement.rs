@@ -38,6 +38,12 @@ pub fn rank(router: RouterId, host: &str, survivors: &[&str]) -> usize {
     survivors.iter().filter(|other| weight(other) > weight(host)).count()
 }
 
+/// Returns how many survivors take their share of `routers` before `host` does, counting at most two.
+pub fn takers_before(host: &str, routers: &[RouterId], survivors: &[&str]) -> usize {
+    let has_share = |other: &str| routers.iter().any(|&router| rank(router, other, survivors) == 0);
+    survivors.iter().filter(|&&other| other < host && has_share(other)).take(2).count()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,5 +83,15 @@ mod tests {
             Vec::from_iter((0..60).map(|n| survivors.map(|host| rank(router_id(n), host, &survivors))));
         assert!(ranks.iter().all(|ranks| (0..3).all(|place| ranks.contains(&place))));
         assert!((0..3).all(|host| ranks.iter().filter(|ranks| ranks[host] == 0).count() >= 10));
+    }
+
+    #[test]
+    fn a_survivor_waits_only_for_those_that_have_a_share() {
+        let (survivors, routers) = (["gw1", "gw2", "gw3", "gw4"], Vec::from_iter((0..60).map(router_id)));
+        assert_eq!(survivors.map(|host| takers_before(host, &routers, &survivors)), [0, 1, 2, 2]);
+        for router in routers {
+            let first = survivors.iter().find(|host| rank(router, host, &survivors) == 0).unwrap();
+            assert_eq!(takers_before(first, &[router], &survivors), 0);
+        }
     }
 }

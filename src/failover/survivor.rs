@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -27,8 +27,12 @@ use crate::{
 /// Neutron's view of the agents is read this often, which also keeps a token at hand.
 const SLOW_LOOK: Duration = Duration::from_secs(15);
 const QUICK_LOOK: Duration = Duration::from_millis(500);
+/// A suspect that still answers is asked again this often.
+const WARY_LOOK: Duration = Duration::from_secs(3);
+/// One fetch takes every router that has no owner, so survivors that have a share begin this far apart.
+const STAGGER: Duration = Duration::from_secs(1);
 /// Each survivor waits this long for each that comes before it, which may be a Python agent.
-const TURN: Duration = Duration::from_secs(3);
+const TURN: Duration = Duration::from_secs(4);
 /// A move takes less than this, so a router that lacks its ports for longer is stranded.
 const STRANDED_AFTER: Duration = Duration::from_secs(10);
 /// This many routers keep an API process busy, and the first are not held up by the last.
@@ -45,7 +49,7 @@ pub struct Survivor<S, P> {
 #[derive(Default)]
 struct Memory {
     suspicion: Suspicion,
-    /// Since when each suspect that has routers has been silent.
+    /// For each silent suspect that has routers, when this chassis may begin to take them.
     silent: BTreeMap<String, Instant>,
 }
 
@@ -66,8 +70,8 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
                 && (lost != lost_before || next_look <= Instant::now())
             {
                 let outcome = self.look(&mut memory).await;
-                let is_urgent = outcome.as_ref().map_or(!lost.is_empty(), |&has_work| has_work);
-                next_look = Instant::now() + if is_urgent { QUICK_LOOK } else { SLOW_LOOK };
+                let after_fault = if lost.is_empty() { SLOW_LOOK } else { QUICK_LOOK };
+                next_look = Instant::now() + *outcome.as_ref().unwrap_or(&after_fault);
                 let fault = outcome.err().map(|error| format!("{error:#}"));
                 if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
                     warn!("automatic failover is held up: {fault}; trying again");
@@ -92,23 +96,27 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
         );
     }
 
-    /// Returns whether some suspect had routers.
-    async fn look(&self, memory: &mut Memory) -> Result<bool> {
+    /// Returns how soon to look again.
+    async fn look(&self, memory: &mut Memory) -> Result<Duration> {
         let agents = self.mover.scheduler.agents().await?;
         let is_suspect = |agent: &&VpnAgent| memory.suspicion.sign(agent, Instant::now()).is_some();
         let Some(own) = agents.iter().find(|agent| agent.host == self.host && agent.alive) else {
-            return Ok(false);
+            return Ok(SLOW_LOOK);
         };
         let (suspects, others): (Vec<_>, Vec<_>) =
             agents.iter().partition(|agent| agent.id != own.id && is_suspect(agent));
         let survivors: Vec<_> = others.iter().filter(|agent| agent.alive).map(|agent| &*agent.host).collect();
 
-        let (silent_before, mut has_work) = (std::mem::take(&mut memory.silent), false);
+        let silent_before = std::mem::take(&mut memory.silent);
+        // A chassis that was lost just after an outage becomes a suspect a little later.
+        let mut pause = if memory.suspicion.is_settling(Instant::now()) { WARY_LOOK } else { SLOW_LOOK };
         for suspect in suspects {
             let (routers, is_silent) =
                 tokio::join!(self.mover.scheduler.routers_of(suspect), self.is_silent(suspect));
             let mut routers = routers?;
-            has_work |= !routers.is_empty();
+            if !routers.is_empty() {
+                pause = pause.min(if is_silent { QUICK_LOOK } else { WARY_LOOK });
+            }
             // A link that flaps may be back by now.
             self.refresh(memory);
             let now = Instant::now();
@@ -116,7 +124,8 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
             else {
                 continue;
             };
-            let since = silent_before.get(&suspect.host).copied().unwrap_or(now);
+            let own_start = now + STAGGER * placement::takers_before(&self.host, &routers, &survivors) as u32;
+            let since = silent_before.get(&suspect.host).copied().unwrap_or(own_start);
             memory.silent.insert(suspect.host.clone(), since);
             routers.retain(|&router| {
                 since + TURN * placement::rank(router, &self.host, &survivors) as u32 <= now
@@ -130,7 +139,7 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
                 self.take_over(&routers, suspect, own).await?;
             }
         }
-        Ok(has_work)
+        Ok(pause)
     }
 
     /// Our own answer shows that RabbitMQ would have brought the suspect's.
@@ -145,9 +154,7 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
         let unbind = async |router| scheduler.unbind(router, suspect).await;
         let mut outcomes: Vec<_> =
             stream::iter(routers.to_vec()).map(unbind).buffered(AT_ONCE).collect().await;
-        for &router in routers {
-            peers.ask(&own.host, PeerRequest::Prepare(router)).await;
-        }
+        join_all(routers.iter().map(|&router| peers.ask(&own.host, PeerRequest::Prepare(router)))).await;
         let finish = async |router| {
             if scheduler.owner(router).await?.is_none() {
                 self.mover.bind(router, own).await?;

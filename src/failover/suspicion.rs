@@ -54,6 +54,10 @@ impl Suspicion {
         self.has_been_up.iter().filter(|&chassis| !self.sessions[chassis]).cloned().collect()
     }
 
+    pub fn is_settling(&self, now: Instant) -> bool {
+        self.in_touch_since.is_some_and(|since| now < since + AFTER_OUTAGE)
+    }
+
     /// A chassis whose session is up carries its tunnels, whatever has become of its agent.
     pub fn sign(&self, agent: &VpnAgent, now: Instant) -> Option<Sign> {
         let in_touch_for = now - self.in_touch_since?;

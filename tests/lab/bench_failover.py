@@ -67,7 +67,8 @@ class Bench:
                 gauge.wait_for_answers(extra=400)
             gaps = [gauge.longest_gap() for gauge in gauges]
         until(lambda: not self.source.namespaces(), 120, "gw1 lets go", 0.5)
-        return {"median, s": round(statistics.median(gaps), 2), "longest, s": round(max(gaps), 2)}
+        shares = {f"routers on {agent.host}": len(agent.namespaces()) for agent in self.agents[1:]}
+        return {"median, s": round(statistics.median(gaps), 2), "longest, s": round(max(gaps), 2), **shares}
 
     def drain(self) -> dict[str, float]:
         self.gather(NO_KEYSTONE)

@@ -28,6 +28,10 @@ impl Agent {
             self.on_omitted(id, &conclusion, now);
         }
         for (id, router) in listing.routers {
+            // A router whose connections are all new has not carried anything elsewhere.
+            if !router.connections.keys().any(|connection| listing.statuses.contains_key(&connection.0)) {
+                self.arrivals.remove(&id);
+            }
             self.on_listed(id, router, now);
         }
         self.wake_all(now);

@@ -23,7 +23,7 @@ pub const TICK: Duration = Duration::from_millis(250);
 const TICKS_A_ROUND: u32 = 4;
 /// BFD and the keepalives take this many ticks to notice a cut.
 const BFD_TICKS: u32 = 12;
-const KEEPALIVE_TICKS: u32 = 24;
+const KEEPALIVE_TICKS: u32 = 48;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cuts {

@@ -14,8 +14,8 @@ use crate::{
 const RUNS: u64 = 100;
 const CHASSIS: usize = 3;
 const ROUTERS: u8 = 4;
-/// The keepalives take 6 s to notice a cut, and then a round of probes finds the other owner.
-const LONGEST_OVERLAP: Duration = Duration::from_secs(8);
+/// The keepalives take up to 12 s to notice a cut, and then a round of probes finds the other owner.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(14);
 
 #[test]
 fn each_router_ends_with_one_owner_and_two_never_send_for_long() {

@@ -51,7 +51,9 @@ def application_credential(user):
 
 def _install():
     FOLDER.mkdir()
-    keys = [section(title, key_repository=FOLDER / "keys") for title in ("fernet_tokens", "fernet_receipts", "credential")]
+    keys = [
+        section(title, key_repository=FOLDER / "keys") for title in ("fernet_tokens", "fernet_receipts", "credential")
+    ]
     (FOLDER / "keystone.conf").write_text(
         section("database", connection=f"sqlite:///{FOLDER}/keystone.db")
         + section("token", expiration=TOKEN_SECONDS)
@@ -75,7 +77,9 @@ def _install():
     (LAB / "etc/guarded-api.conf").write_text(
         section("DEFAULT", auth_strategy="keystone", host="guarded")
         + section("oslo_policy", policy_file=POLICY)
-        + section("keystone_authtoken", auth_type="password", cafile=CA_FILE, www_authenticate_uri=URL, **login("admin"))
+        + section(
+            "keystone_authtoken", auth_type="password", cafile=CA_FILE, www_authenticate_uri=URL, **login("admin")
+        )
     )
 
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lab import Tunnel, api, established, soon, throughout
+from lab import Agent, Tunnel, api, established, service, soon, start_worker, throughout
 from lab.failures import AUTOMATIC, EVERYTHING, Gauge, await_bfd, cut, is_on, one_way_cut, port_hosts
 
 pytestmark = [pytest.mark.failover, pytest.mark.driver("vici")]
@@ -84,3 +84,36 @@ def test_a_stranded_router_gets_its_ports(cloud, tenant):
     cloud[1].process.send_signal(signal.SIGHUP)
     soon(lambda: has_left(tenant), "the ports follow the router", extra=20)
     established(tunnel)
+
+
+def test_it_works_beside_neutrons_rescheduler(cloud, tenant):
+    tunnel, vm = established(Tunnel(tenant)), tenant.add_vm(host="gw3")
+    start_worker("failover")
+    try:
+        cloud[0].wait_for_heartbeat()
+        armed(cloud, [tunnel])
+        with cut("gw1", *EVERYTHING):
+            soon(lambda: has_left(tenant) and tunnel.carries(vm, host="gw3"), "a survivor has the router", 15)
+            owner = tenant.hosting_agent()["host"]
+            cloud[1].wait_for_heartbeat()
+            throughout(lambda: is_on(tenant, owner), 30, "the rescheduler leaves it there")
+    finally:
+        service("stop", "failover")
+    soon(lambda: not cloud[0].namespaces(), "gw1 lets go", extra=75)
+
+
+def test_it_works_beside_the_python_agent(reconfigure, agent, tenant, vm):
+    reconfigure(AUTOMATIC)
+    tunnel = established(Tunnel(tenant), vm)
+    python = Agent("gw2", "python").start().wait_alive()
+    try:
+        soon(lambda: agent.ask("move", tenant.router.id, "--to", "gw2").returncode == 0, "the router moves", 60)
+        soon(lambda: not agent.namespaces() and tunnel.carries(vm), "the Python agent carries the traffic", 120)
+        await_bfd("gw1", "gw2")
+        with cut("gw2", "overlay"):
+            throughout(lambda: is_on(tenant, "gw2"), 15, "its refusal shows that it lives")
+            with cut("gw2", "mgmt", "ext"):
+                soon(lambda: is_on(tenant, "gw1") and tunnel.carries(vm), "gw1 takes over", 15)
+                python.wipe()
+    finally:
+        python.wipe()

@@ -43,7 +43,8 @@ def test_a_drained_chassis_is_empty_and_stays_so_until_it_is_undrained(cloud, ne
     agent.stop()
     api("DELETE", f"agents/{tenants[1].hosting_agent()['id']}/vpn-routers/{tenants[1].router.id}")
     agent.start().wait_ready()
-    throughout(lambda: not tenants[1].hosting_agent() and not agent.record()["alive"], 5, "gw1 takes no router")
+    throughout(lambda: tenants[1].hosting_agent().get("host") != "gw1", 5, "gw1 takes no router")
+    assert not agent.record()["alive"]
     refused = other.ask("move", tenants[1].router.id, "--to", "gw1")
     assert refused.returncode == 1 and "dead or drained" in refused.stderr
 

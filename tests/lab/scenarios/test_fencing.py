@@ -24,7 +24,7 @@ def test_a_cut_off_chassis_leaves_a_moved_router_alone(cables, other, agent, ten
         soon(lambda: spis(tunnel) - before and tunnel.carries(far_vm, host="gw3"), "gw2 carries the traffic")
         moved = spis(tunnel) - before
         cause = "cut-off" if "ext" in cables else "other-owner"
-        soon(lambda: shown_router(agent, tenant)["fenced"] == cause, "gw1 fences the router")
+        soon(lambda: shown_router(agent, tenant)["fenced"] == cause, "gw1 fences the router", extra=15)
         throughout(lambda: moved <= spis(tunnel), 15, "the site keeps gw2's SA past gw1's DPD timeout")
         pings.__enter__().wait_for_answers()
     try:
@@ -48,7 +48,7 @@ def test_without_the_control_plane_tunnels_carry_on_and_negotiate(agent, site, t
     log = agent.follow_log()
     with cut("gw1", "mgmt"):
         links = lambda: agent.status()["links"]  # noqa: E731
-        soon(lambda: not links()["southbound"]["up"] and not links()["rabbitmq"]["up"], "both links are seen down")
+        soon(lambda: not links()["southbound"]["up"] and not links()["rabbitmq"]["up"], "both are seen down", extra=15)
         throughout(lambda: tunnel.carries(far_vm, host="gw3"), 8, "the tunnel carries on")
         before = spis(tunnel)
         site.forget(tunnel.name)
@@ -62,7 +62,7 @@ def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_our
     tunnel = established(Tunnel(tenant, dpd=QUICK_DPD))
     tables = f"ip netns exec {tenant.namespace} nft list tables"
     with cut("gw1", *EVERYTHING):
-        soon(lambda: shown_router(agent, tenant)["fenced"] == "cut-off", "gw1 fences the router")
+        soon(lambda: shown_router(agent, tenant)["fenced"] == "cut-off", "gw1 fences the router", extra=15)
         agent.stop()
         agent.start()
         throughout(lambda: "fence" in sh("gw1", tables).stdout, 6, "the next agent keeps the fence")
