@@ -23,8 +23,6 @@ use crate::{
 
 /// This many casts between two answers are a burst, which is better served by fewer fetches.
 const BURST: u32 = 4;
-/// This long after a router's arrival its status is read again, since its last owner's reports may be late.
-const CHECKS: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(30), Duration::from_secs(90)];
 /// How long a fetch waits for an announcement that is never committed.
 const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,7 +37,6 @@ pub struct Fetcher {
     burst_backoff: Backoff,
     paused_until: Option<Instant>,
     resync_interval: Option<Duration>,
-    last_arrival: Option<Instant>,
     trust: Trust,
     freshness: Freshness,
     expected: Expected,
@@ -76,7 +73,6 @@ impl Fetcher {
             burst_backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(2)),
             paused_until: None,
             resync_interval,
-            last_arrival: None,
             trust: Trust::Unproven,
             freshness: Freshness::Stale,
             expected: Expected::default(),
@@ -94,10 +90,6 @@ impl Fetcher {
         self.casts_since_answer = self.casts_since_answer.saturating_add(1);
         self.mark_named(routers);
         self.request(now);
-    }
-
-    pub fn check_again_later(&mut self, now: Instant) {
-        self.last_arrival = Some(now);
     }
 
     /// Whether a cast has named a router for the fetch that is under way.
@@ -232,11 +224,6 @@ impl Fetcher {
         self.casts_since_answer = 0;
         if let Some(interval) = self.resync_interval {
             self.request(now + interval);
-        }
-        let mut checks =
-            self.last_arrival.into_iter().flat_map(|arrival| CHECKS.map(|delay| arrival + delay));
-        if let Some(at) = checks.find(|&at| at > now) {
-            self.request(at);
         }
     }
 

@@ -30,8 +30,9 @@ impl Agent {
                 }
             }
             OwnershipEvent::Asked(PeerRequest::Prepare(id)) => {
-                let is_repeated = self.arrivals.get(&id).is_some_and(|&at| now < at + BETWEEN_FETCHES);
-                if !self.routers.lifecycle(id).is_listed() && !is_repeated {
+                self.asked_to_prepare.retain(|_, at| now < *at + BETWEEN_FETCHES);
+                if !self.routers.lifecycle(id).is_listed() && !self.asked_to_prepare.contains_key(&id) {
+                    self.asked_to_prepare.insert(id, now);
                     self.expect_routers(vec![id], now);
                 }
             }
@@ -55,13 +56,20 @@ impl Agent {
         }
     }
 
-    /// These routers come from another chassis, which may still overwrite their status.
     pub(super) fn expect_routers(&mut self, routers: Vec<RouterId>, now: Instant) {
-        self.arrivals.retain(|_, at| now < *at + LONGEST_MOVE);
-        self.arrivals.extend(routers.iter().map(|&id| (id, now)));
         self.fetcher.cast_received(routers, now);
         self.fetcher.mark_unproven();
-        self.fetcher.check_again_later(now);
+    }
+
+    /// The router comes from another chassis, which may still overwrite its status.
+    pub(super) fn on_arrival(&mut self, id: RouterId, now: Instant) {
+        let Some(hosted) = self.routers.hosted_mut(id) else { return };
+        info!(target: LOGGER, router = %id, "the router has been given to this chassis");
+        self.arrived += 1;
+        self.reporter.repeat_later(id, now);
+        for tracker in hosted.trackers.values_mut() {
+            tracker.may_initiate_once = self.initiates_after_move;
+        }
     }
 
     /// Returns true, and leaves the router running, if it is being moved and its ports are still here.

@@ -20,6 +20,9 @@ use crate::{
 const MAX_SERVICES: usize = 100;
 /// Reports give way to other calls for no longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// This long after a router's arrival its statuses are sent again, since its last owner's reports may be late.
+/// Reading them would take a fetch, which could strand a router that someone else is moving.
+const REPEATS: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(30), Duration::from_secs(90)];
 
 #[derive(Debug)]
 pub struct Reporter {
@@ -31,6 +34,7 @@ pub struct Reporter {
     /// Until when reports give way to other calls, while they do.
     waits_until: Option<Instant>,
     backoff: Backoff,
+    repeats: BTreeSet<(Instant, RouterId)>,
 }
 
 impl Reporter {
@@ -42,11 +46,16 @@ impl Reporter {
             retry_at: None,
             waits_until: None,
             backoff: Backoff::exact(Duration::from_millis(500), Duration::from_secs(15)),
+            repeats: BTreeSet::new(),
         }
     }
 
     pub fn mark_changed(&mut self, router: RouterId) {
         self.changed.insert(router);
+    }
+
+    pub fn repeat_later(&mut self, router: RouterId, now: Instant) {
+        self.repeats.extend(REPEATS.map(|delay| (now + delay, router)));
     }
 
     /// Forgets what the server no longer holds, since another chassis may have overwritten it.
@@ -71,8 +80,8 @@ impl Reporter {
         now < until
     }
 
-    pub fn deadlines(&self) -> [Option<Instant>; 2] {
-        [self.retry_at, self.waits_until]
+    pub fn deadlines(&self) -> [Option<Instant>; 3] {
+        [self.retry_at, self.waits_until, self.repeats.first().map(|&(at, _)| at)]
     }
 
     /// Returns the next report, if one is due. It covers only routers that the server lists, and no fenced one.
@@ -85,6 +94,13 @@ impl Reporter {
         self.waits_until = None;
         if self.in_flight.is_some() || self.retry_at.is_some_and(|at| now < at) {
             return None;
+        }
+        while let Some(&(_, id)) = self.repeats.first().filter(|(at, _)| *at <= now) {
+            self.repeats.pop_first();
+            if let Some(hosted) = routers.hosted(id) {
+                self.forget(id, &hosted.router);
+                self.mark_changed(id);
+            }
         }
         let mut reports = Vec::new();
         let mut unchanged = Vec::new();

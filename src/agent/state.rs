@@ -36,8 +36,8 @@ pub struct Agent {
     /// Each router of the first answer has had its turn.
     pub(super) has_started: bool,
     pub(super) fences: BTreeMap<RouterId, FenceCause>,
-    /// When each router that is expected from another chassis was named.
-    pub(super) arrivals: BTreeMap<RouterId, Instant>,
+    /// When a mover last brought a fetch for each of these routers.
+    pub(super) asked_to_prepare: BTreeMap<RouterId, Instant>,
     /// How many routers have come from another chassis.
     pub(super) arrived: u64,
     pub(super) is_drained: bool,
@@ -57,7 +57,7 @@ impl Agent {
             poll: Poll::new(options.poll_interval, now),
             has_started: false,
             fences: BTreeMap::new(),
-            arrivals: BTreeMap::new(),
+            asked_to_prepare: BTreeMap::new(),
             arrived: 0,
             is_drained: false,
             initiates_after_move: false,

@@ -187,7 +187,7 @@ def new_tenant(agent, site, driver, request, _idle_tenants):
         kind = (cidrs or ("10.1.0.0/24",), dual_stack)
         tenant = _idle_tenants[kind].pop() if _idle_tenants[kind] else Tenant(site, *kind)
         taken.append((kind, tenant))
-        tenant.move_to(agent)
+        tenant.settle_on(agent)
         tenant.renew()
         return tenant
 

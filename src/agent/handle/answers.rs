@@ -18,6 +18,7 @@ use crate::{
 impl Agent {
     pub(super) fn on_listing(&mut self, mut listing: Listing, now: Instant) {
         let held: BTreeSet<_> = self.routers.ids_where(Lifecycle::is_held).collect();
+        let is_first = self.fetcher.last_answer.is_none();
         let Some(conclusion) = self.fetcher.answered(&mut listing, &held, &self.links, now) else { return };
         if !self.links.neutron.is_up() {
             info!(target: LOGGER, routers = listing.routers.len(), "synchronised with Neutron");
@@ -28,11 +29,13 @@ impl Agent {
             self.on_omitted(id, &conclusion, now);
         }
         for (id, router) in listing.routers {
-            // A router whose connections are all new has not carried anything elsewhere.
-            if !router.connections.keys().any(|connection| listing.statuses.contains_key(&connection.0)) {
-                self.arrivals.remove(&id);
-            }
+            // A router whose connections are all pending has not carried anything elsewhere.
+            let has_run = router.connections.keys().any(|each| listing.statuses.contains_key(&each.0));
+            let has_arrived = has_run && !is_first && !self.routers.lifecycle(id).is_held();
             self.on_listed(id, router, now);
+            if has_arrived {
+                self.on_arrival(id, now);
+            }
         }
         self.wake_all(now);
     }
@@ -40,19 +43,11 @@ impl Agent {
     fn on_listed(&mut self, id: RouterId, router: Router, now: Instant) {
         // A daemon that already runs is adopted without waiting for the ports.
         let has_daemon = matches!(self.routers.lifecycle(id), Lifecycle::Leftover(Trace::Running));
-        let is_new = self.routers.hosted(id).is_none();
         self.routers.apply(id, Change::Listed, now);
         let Some(hosted) = self.routers.hosted_mut(id) else { return };
         let has_begun = hosted.transit.details.is_some() || self.passes.has(id);
         if hosted.update(router, now) && (has_daemon || has_begun) {
             self.passes.request(id, Depth::Full);
-        }
-        if self.arrivals.remove(&id).is_some() && is_new {
-            info!(target: LOGGER, router = %id, "the router has been given to this chassis");
-            self.arrived += 1;
-            for tracker in hosted.trackers.values_mut() {
-                tracker.may_initiate_once = self.initiates_after_move;
-            }
         }
     }
 

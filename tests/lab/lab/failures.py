@@ -6,7 +6,6 @@ import re
 import subprocess
 
 from .hosts import CONTROL_ADDRESS, enter, sh
-from .neutron import api
 from .traffic import Pinger
 from .waiting import soon
 
@@ -47,8 +46,7 @@ def await_bfd(*hosts):
 
 
 def port_hosts(tenant):
-    names = f"name=vpn-gw-{tenant.router.id}&name=vpn-ns-{tenant.router.id}"
-    return {port["binding:host_id"] for port in api("GET", f"ports?{names}")["ports"]}
+    return {port["binding:host_id"] for port in tenant.vpn_ports()}
 
 
 def is_on(tenant, host):

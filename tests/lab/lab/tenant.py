@@ -1,10 +1,12 @@
 """A tenant's router, networks, VMs and VPN services."""
 
+import contextlib
 import ipaddress
 import json
 
 from .hosts import sh
 from .neutron import Resource, api, public_network, sql
+from .waiting import soon
 
 
 def pool(cidr):
@@ -97,6 +99,23 @@ class Tenant:
             # A restarted API knows no agent that has stopped, and can neither list nor undo its bindings.
             sql("delete from routervpnagentbindings where router_id = %s", self.router.id)
         api("POST", f"agents/{agent.record()['id']}/vpn-routers", {"router_id": self.router.id})
+
+    def settle_on(self, agent):
+        """Sets a scenario up. Some agent's fetch can take the router between the calls of `move_to`, without its ports."""
+
+        def has_moved():
+            with contextlib.suppress(RuntimeError):
+                self.move_to(agent)
+            return self.hosting_agent().get("host") == agent.host
+
+        if self.hosting_agent().get("host") != agent.host:
+            soon(has_moved, f"the router is on {agent.host}")
+            for port in self.vpn_ports():
+                if port["binding:host_id"] != agent.host:
+                    api("PUT", f"ports/{port['id']}", {"port": {"binding:host_id": agent.host}})
+
+    def vpn_ports(self):
+        return api("GET", f"ports?name=vpn-gw-{self.router.id}&name=vpn-ns-{self.router.id}")["ports"]
 
     def disconnect(self):
         """Deletes every connection, and every service but the first."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Tunnel, established, sh, soon, spis, throughout
+from lab import Tunnel, established, sh, soon, spis, sql, throughout
 from lab.failures import EVERYTHING, Gauge, cut, shown_router
 
 pytestmark = [pytest.mark.failover, pytest.mark.driver("vici")]
@@ -69,3 +69,11 @@ def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_our
     soon(lambda: tunnel.carries(far_vm, host="gw3"), "the tunnel is back", extra=45)
     assert "fence" not in sh("gw1", tables).stdout
     agent.wait_ready(extra=60)
+
+
+def test_the_new_owner_corrects_a_late_report(other, tunnel, tenant, vm):
+    tenant.move_to(other)
+    soon(lambda: other.shown(tunnel).get("status") == "ACTIVE", "gw2 has the tunnel")
+    established(tunnel, vm)
+    sql("update ipsec_site_connections set status = 'DOWN' where id = %s", tunnel.connection.id)
+    soon(lambda: tunnel.status() == "ACTIVE", "gw2 reports again", extra=20)
