@@ -101,7 +101,7 @@ class Tenant:
         api("POST", f"agents/{agent.record()['id']}/vpn-routers", {"router_id": self.router.id})
 
     def settle_on(self, agent):
-        """Sets a scenario up. Some agent's fetch can take the router between the calls of `move_to`, without its ports."""
+        """For set-up: an agent's fetch can take the router, without its ports, between the calls of `move_to`."""
 
         def has_moved():
             with contextlib.suppress(RuntimeError):
