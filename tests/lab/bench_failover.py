@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from bench import wait_for_quiet
+from bench import cpu_by_party, wait_for_quiet
 from lab import Agent, Site, Tenant, Tunnel, established, service, start_worker, until
 from lab.failures import AUTOMATIC, EVERYTHING, NO_KEYSTONE, Gauge, await_bfd, cut, is_on
 
@@ -61,14 +61,17 @@ class Bench:
             gauges = [stack.enter_context(Gauge(tunnel, vm, "gw3")) for tunnel, vm in self.tunnels]
             for gauge in gauges:
                 gauge.wait_for_answers()
+            before = cpu_by_party(self.source)
             event(stack)
             time.sleep(3)
             for gauge in gauges:
                 gauge.wait_for_answers(extra=400)
+            api_seconds = (cpu_by_party(self.source) - before)["Neutron's API"]
             gaps = [gauge.longest_gap() for gauge in gauges]
         until(lambda: not self.source.namespaces(), 120, "gw1 lets go", 0.5)
         shares = {f"routers on {agent.host}": len(agent.namespaces()) for agent in self.agents[1:]}
-        return {"median, s": round(statistics.median(gaps), 2), "longest, s": round(max(gaps), 2), **shares}
+        figures = {"median, s": statistics.median(gaps), "longest, s": max(gaps), "the API's CPU, s": api_seconds}
+        return {name: round(seconds, 2) for name, seconds in figures.items()} | shares
 
     def drain(self) -> dict[str, float]:
         self.gather(NO_KEYSTONE)

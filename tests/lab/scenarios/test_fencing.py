@@ -58,11 +58,15 @@ def test_without_the_control_plane_tunnels_carry_on_and_negotiate(agent, site, t
     assert "fenced" not in log()
 
 
-def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_ours(agent, tenant, far_vm):
+def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_ours(reconfigure, agent, tenant, far_vm):
+    reconfigure("[vpnagent]\nmetrics_listen = 127.0.0.1:9797\n")
     tunnel = established(Tunnel(tenant, dpd=QUICK_DPD))
     tables = f"ip netns exec {tenant.namespace} nft list tables"
     with cut("gw1", *EVERYTHING):
         soon(lambda: shown_router(agent, tenant)["fenced"] == "cut-off", "gw1 fences the router", extra=15)
+        metrics = sh("gw1", "curl -sf --noproxy '*' http://127.0.0.1:9797/metrics").stdout
+        assert f'neutron_vpn_router_fenced{{router="{tenant.router.id}",cause="cut-off"}} 1' in metrics
+        assert 'neutron_vpn_ownership_changes_total{kind="fence"} 1' in metrics
         agent.stop()
         agent.start()
         throughout(lambda: "fence" in sh("gw1", tables).stdout, 6, "the next agent keeps the fence")
