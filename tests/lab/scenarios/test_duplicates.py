@@ -26,8 +26,8 @@ def test_two_connections_to_a_peer_that_keeps_one_ike_sa(agent, site, tenant, vm
 
     agent.stop()
     agent.start().wait_ready()
-    assert agent.ask("reset", second.connection.id).returncode == 0
     old = spis(first)
+    assert agent.ask("reset", second.connection.id).returncode == 0
     soon(lambda: spis(first) - old and second.carries(vm), "the second is negotiated anew")
     assert before < spis(first) and len(site.sas(first.name)) == 1
 
