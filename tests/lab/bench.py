@@ -81,6 +81,13 @@ def all_up(agent: Agent, site: Site, tunnels: list[Tunnel]) -> float:
     return time.monotonic() - started
 
 
+def drop_from_page_cache(path: str) -> None:
+    """A file that was just written is cached in larger pieces than one that is read, and then more of it is mapped."""
+    with open(path, "rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def registration(agent: Agent) -> float:
     sh("control", f"ovn-sbctl remove Chassis_Private gw1 external_ids {KEYS}")
     started = time.monotonic()
@@ -181,6 +188,8 @@ def main() -> None:
     for name, agent in agents.items():
         print(f"== bench: measuring {name}", file=sys.stderr)
         sql("update ipsec_site_connections set status = 'PENDING_CREATE'")
+        if os.path.isfile(agent.command):
+            drop_from_page_cache(agent.command)
         results[name] = measure(agent, site, tunnels, tenants[arguments.routers :], arguments.idle)
         print(json.dumps(results[name]), file=sys.stderr)
     site.stop()
