@@ -19,7 +19,7 @@ use tracing::{Instrument, info, warn};
 use super::signs::{Round, Signs};
 use crate::{
     model::{FenceCause, Ownership, OwnershipEvent, RouterId},
-    namespace::{Answerer, ExternalPort, Namespace},
+    namespace::{Answerer, ExternalPort, Namespace, Prober},
 };
 
 /// A round takes at least this long, and a doubt that ends sooner costs no probe.
@@ -78,24 +78,29 @@ impl Guard {
 
     async fn try_gateway(self: Arc<Self>, router: RouterId) -> Result<()> {
         let Some(port) = self.open(router).await? else { return Ok(()) };
-        for _ in 0..TRIALS {
-            port.probe_gateway();
-            let end = Instant::now() + ROUND;
-            while let Ok(answerer) = timeout_at(end, port.next_answer()).await {
-                if let Answerer::Gateway(address) = answerer? {
-                    self.answering_gateways.lock().insert(address);
-                    return Ok(());
-                }
+        let prober = port.prober().await?;
+        let answer = first_answer_of_gateway(&prober).await;
+        prober.close();
+        match answer? {
+            Some(address) => {
+                self.answering_gateways.lock().insert(address);
+            }
+            None => {
+                info!(%router, "the external gateway ignores ARP probes, so a chassis that loses every network cannot tell");
             }
         }
-        info!(%router, "the external gateway ignores ARP probes, so a chassis that loses every network cannot tell");
         Ok(())
     }
 
     async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
         sleep(ROUND).await;
+        let mut prober = None;
+        let watched = self.watch_port(router, &mut prober).await;
+        if let Some(prober) = prober {
+            prober.close();
+        }
         // A router that has left takes its port away under the socket.
-        if let Err(error) = self.watch_port(router).await
+        if let Err(error) = watched
             && self.ownership.borrow().doubted.contains(&router)
         {
             warn!("cannot tell whether another chassis has the router: {error:#}");
@@ -106,7 +111,9 @@ impl Guard {
     }
 
     /// Ends when the router is confirmed, or has gone. A fenced one stays so while it is torn down.
-    async fn watch_port(&self, router: RouterId) -> Result<()> {
+    ///
+    /// Most routers are confirmed before their first round, and never need a `prober`.
+    async fn watch_port(&self, router: RouterId, prober: &mut Option<Prober>) -> Result<()> {
         let Some(mut port) = self.open(router).await? else { return Ok(()) };
         let mut signs = Signs::new(port.fence());
         self.tell(router, signs.fence);
@@ -125,7 +132,11 @@ impl Guard {
                 continue;
             }
             let end = self.next_turn().await + ROUND;
-            signs.note(self.round(&port, end).await?);
+            let prober = match prober {
+                Some(prober) => prober,
+                None => prober.insert(port.prober().await?),
+            };
+            signs.note(self.round(prober, port.gateway(), end).await?);
             if !self.ownership.borrow().confirmed.contains(&router) {
                 self.set_fence(&mut port, router, signs.fence).await?;
                 sleep_until(end).await;
@@ -145,13 +156,12 @@ impl Guard {
         turn
     }
 
-    async fn round(&self, port: &ExternalPort, end: Instant) -> Result<Round> {
-        port.probe_own_address();
-        port.probe_gateway();
-        let is_expected =
-            port.gateway().is_some_and(|address| self.answering_gateways.lock().contains(&address));
+    async fn round(&self, prober: &Prober, gateway: Option<Ipv4Addr>, end: Instant) -> Result<Round> {
+        prober.probe_own_address();
+        prober.probe_gateway();
+        let is_expected = gateway.is_some_and(|address| self.answering_gateways.lock().contains(&address));
         let mut round = if is_expected { Round::Silence } else { Round::Clear };
-        while let Ok(answerer) = timeout_at(end, port.next_answer()).await {
+        while let Ok(answerer) = timeout_at(end, prober.next_answer()).await {
             match answerer? {
                 Answerer::OtherOwner => return Ok(Round::OtherOwner),
                 Answerer::Gateway(address) => {
@@ -183,4 +193,17 @@ impl Guard {
     fn tell(&self, router: RouterId, fence: Option<FenceCause>) {
         let _nobody_listens = self.events.send(OwnershipEvent::Fenced(router, fence));
     }
+}
+
+async fn first_answer_of_gateway(prober: &Prober) -> Result<Option<Ipv4Addr>> {
+    for _ in 0..TRIALS {
+        prober.probe_gateway();
+        let end = Instant::now() + ROUND;
+        while let Ok(answerer) = timeout_at(end, prober.next_answer()).await {
+            if let Answerer::Gateway(address) = answerer? {
+                return Ok(Some(address));
+            }
+        }
+    }
+    Ok(None)
 }

@@ -11,12 +11,13 @@ pub type Loads = BTreeMap<String, Vec<RouterId>>;
 
 /// Gives each router to the host that has the fewest by then. Returns `None` if there is no host.
 pub fn spread(routers: &[RouterId], mut loads: Loads) -> Option<Vec<(RouterId, String)>> {
-    let place = |&router| {
-        let (host, held) = loads.iter_mut().min_by_key(|(_, held)| held.len())?;
-        held.push(router);
-        Some((router, host.clone()))
-    };
-    routers.iter().map(place).collect()
+    routers.iter().map(|&router| give_to_emptiest(router, &mut loads)).collect()
+}
+
+fn give_to_emptiest(router: RouterId, loads: &mut Loads) -> Option<(RouterId, String)> {
+    let (host, held) = loads.iter_mut().min_by_key(|(_, held)| held.len())?;
+    held.push(router);
+    Some((router, host.clone()))
 }
 
 /// Returns the fewest moves after which no host has two routers more than another.
@@ -25,9 +26,7 @@ pub fn rebalance(mut loads: Loads) -> Vec<(RouterId, String)> {
         let least = loads.values().map(Vec::len).min()?;
         let router =
             loads.values_mut().max_by_key(|held| held.len()).filter(|held| held.len() > least + 1)?.pop()?;
-        let (host, held) = loads.iter_mut().min_by_key(|(_, held)| held.len())?;
-        held.push(router);
-        Some((router, host.clone()))
+        give_to_emptiest(router, &mut loads)
     };
     std::iter::from_fn(&mut next_move).collect()
 }

@@ -1,18 +1,11 @@
-//! A router's external port, as far as a fence needs it: who else answers on its network, and whether it may send.
+//! A router's external port, as far as a fence needs it: its addresses, and whether it may send.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr},
-    os::fd::AsRawFd,
-};
+use std::net::{IpAddr, Ipv4Addr};
 
-use anyhow::{Context, Result};
-use nix::{ifaddrs::getifaddrs, libc, sys::socket::bind};
+use anyhow::Result;
 use rtnetlink::LinkUnspec;
-use socket2::{Domain, SockRef, Socket, Type};
-use tokio::net::UdpSocket;
 
-use super::{arp, observe, ports};
+use super::{observe, ports, prober::Prober};
 use crate::{
     model::{FenceCause, MacAddress},
     namespace::{
@@ -40,15 +33,9 @@ table arp neutron_vpn_fence {
 /// The port's alias is this and the cause while it may be fenced, so that a later agent knows.
 const RECORD: &str = "neutron_vpn 1 fenced ";
 
-pub enum Answerer {
-    OtherOwner,
-    Gateway(Ipv4Addr),
-}
-
 pub struct ExternalPort {
     namespace: Namespace,
-    /// This is a packet socket. tokio has no type for one, and UDP's sends and receives on any.
-    socket: UdpSocket,
+    name: String,
     index: u32,
     own: (MacAddress, Ipv4Addr),
     gateway: Option<Ipv4Addr>,
@@ -63,16 +50,16 @@ impl ExternalPort {
             inside.enter()?;
             let observed = observe::everything(&observe::connect()?).await?;
             let link = observed.links.into_iter().find(|link| link.name.starts_with(ports::EXTERNAL));
-            link.map(|link| Ok((arp_socket(&link.name)?, link, observed.routes))).transpose()
+            Ok(link.map(|link| (link, observed.routes)))
         };
-        let Some((socket, link, routes)) = with_own_runtime(look).await? else { return Ok(None) };
+        let Some((link, routes)) = with_own_runtime(look).await? else { return Ok(None) };
         let ipv4 = |address| if let IpAddr::V4(address) = address { Some(address) } else { None };
         let Some(own) = link.mac.zip(link.addresses.iter().find_map(|address| ipv4(address.addr()))) else {
             return Ok(None);
         };
         Ok(Some(Self {
             namespace,
-            socket: UdpSocket::from_std(socket.into())?,
+            name: link.name,
             index: link.index,
             own,
             gateway: routes.iter().filter(|route| route.link == link.index).find_map(|route| ipv4(route.via)),
@@ -83,7 +70,7 @@ impl ExternalPort {
         }))
     }
 
-    /// The socket keeps the namespace alive, so it must be dropped when this turns false.
+    /// The port and its prober keep the namespace alive, so both must be dropped when this turns false.
     pub fn exists(&self) -> bool {
         Namespace::open(self.namespace.router())
             .is_ok_and(|named| named.is_some_and(|named| named.inode() == self.namespace.inode()))
@@ -93,32 +80,8 @@ impl ExternalPort {
         self.gateway
     }
 
-    pub fn probe_own_address(&self) {
-        self.send(&arp::probe_for_owner(self.own.0, self.own.1));
-    }
-
-    pub fn probe_gateway(&self) {
-        if let Some(gateway) = self.gateway {
-            self.send(&arp::probe_for_gateway(self.own.0, gateway));
-        }
-    }
-
-    /// A probe that cannot be sent counts like one that is lost.
-    fn send(&self, probe: &[u8]) {
-        let _ = SockRef::from(&self.socket).send(probe);
-    }
-
-    /// This is safe to cancel. A proxy would answer with a MAC of its own, so only ours tells of another owner.
-    pub async fn next_answer(&self) -> Result<Answerer> {
-        loop {
-            let mut frame = [0; arp::LENGTH];
-            let length = self.socket.recv(&mut frame).await.context("cannot listen for ARP")?;
-            match arp::sender(&frame[..length]) {
-                Some(sender) if sender == self.own => return Ok(Answerer::OtherOwner),
-                Some((_, address)) if Some(address) == self.gateway => return Ok(Answerer::Gateway(address)),
-                _ => {}
-            }
-        }
+    pub async fn prober(&self) -> Result<Prober> {
+        Prober::open(self.namespace.clone(), self.name.clone(), self.own, self.gateway).await
     }
 
     pub fn fence(&self) -> Option<FenceCause> {
@@ -148,14 +111,4 @@ impl ExternalPort {
         })
         .await
     }
-}
-
-fn arp_socket(link: &str) -> io::Result<Socket> {
-    let protocol = i32::from((libc::ETH_P_ARP as u16).to_be());
-    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
-    let mut addresses =
-        getifaddrs()?.filter(|each| each.interface_name == link).filter_map(|each| each.address);
-    let address = addresses.find_map(|address| address.as_link_addr().copied());
-    bind(socket.as_raw_fd(), &address.ok_or(io::ErrorKind::NotFound)?)?;
-    Ok(socket)
 }

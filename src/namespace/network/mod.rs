@@ -10,6 +10,7 @@ mod observe;
 mod optional_rules;
 mod plan;
 mod ports;
+mod prober;
 mod sysctl;
 
 use std::{
@@ -34,9 +35,10 @@ use crate::{
     ovsdb::Switch,
 };
 pub use drift::DriftWatch;
-pub(crate) use external_port::{Answerer, ExternalPort};
+pub(crate) use external_port::ExternalPort;
 use plan::Link;
 use ports::Ports;
+pub(crate) use prober::{Answerer, Prober};
 
 #[derive(Clone)]
 pub struct Network {
