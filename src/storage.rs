@@ -108,13 +108,14 @@ pub(crate) fn open_untrusted(
 
 /// Returns the last 64 KiB of a daemon's log, or nothing if that cannot be read.
 pub(crate) fn tail(path: &Path) -> String {
-    const LENGTH: u64 = 1 << 16;
-    let mut bytes = Vec::new();
-    let _ = open_untrusted(path, 0, fs::FileType::is_file).and_then(|(mut file, _)| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LENGTH)))?;
-        file.take(LENGTH).read_to_end(&mut bytes)
-    });
-    String::from_utf8_lossy(&bytes).into_owned()
+    tail_of(path, 1 << 16).unwrap_or_default()
+}
+
+pub(crate) fn tail_of(path: &Path, length: u64) -> io::Result<String> {
+    let ((mut file, _), mut bytes) = (open_untrusted(path, 0, fs::FileType::is_file)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The entries of `directory` whose name, less any extension, is a `T`.

@@ -116,6 +116,19 @@ groups:
           summary: VPN connection {{ $labels.connection }} of project {{ $labels.project }} is down.
           action: Run `neutron-ovn-vpn-agent status {{ $labels.connection }}` on {{ $labels.instance }}.
 
+      # `increase` misses the drop with which a series begins, so a series that is new counts whole.
+      - alert: NeutronVpnConnectionFlapping
+        expr: |
+          sum without (reason) (
+            neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"} unless neutron_vpn_connection_drops_total offset 1h
+              or increase(neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"}[1h])
+          ) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: VPN connection {{ $labels.connection }} of project {{ $labels.project }} keeps dropping.
+          action: Run `neutron-ovn-vpn-agent history {{ $labels.connection }}` on {{ $labels.instance }}.
+
       # Always the operator's to mend.
       - alert: NeutronVpnRouterBroken
         expr: count without (connection, status, reason) (neutron_vpn_connection_state{reason=~"local-failure|port-not-bound"})

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::tracker::Tracker;
-use crate::model::{ConnectionId, Details, Router, RouterId, Transit, route_warnings};
+use crate::model::{ConnectionId, Details, Router, RouterId, Sightings, Transit, route_warnings};
 
 #[derive(Debug, Default)]
 pub struct RouterDetails {
     /// What the supervisor last said. Its warnings count only for connections that are up.
     pub reported: Details,
     pub shown: Details,
+    pub sightings: Sightings,
 }
 
 impl RouterDetails {

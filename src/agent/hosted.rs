@@ -40,6 +40,8 @@ pub struct Hosted {
     pub unbound_since: Option<Instant>,
     /// Until when the router runs on without being ours, because it is being moved.
     pub kept_until: Option<Instant>,
+    /// A cast has said that Neutron takes the router from this chassis.
+    pub is_unscheduled: bool,
     /// Where Neutron had the ports when it last told of them.
     pub port_hosts: BTreeSet<String>,
     /// Why the last full pass did not finish.
@@ -79,6 +81,7 @@ impl Hosted {
             restarts: Restarts::new(),
             unbound_since: None,
             kept_until: None,
+            is_unscheduled: false,
             port_hosts: BTreeSet::new(),
             failure: None,
             running_pass: None,
@@ -92,6 +95,7 @@ impl Hosted {
         if *self.router == router {
             return false;
         }
+        self.note_edits(&router, now);
         self.trackers.retain(|id, _| router.connections.contains_key(id));
         for (&id, connection) in &router.connections {
             let tracker = self.trackers.entry(id).or_insert_with(|| Tracker::new(now));
@@ -118,6 +122,7 @@ impl Hosted {
     pub fn lose_daemon(&mut self, now: Instant) -> Instant {
         self.daemon = self.daemon.after(DaemonChange::Lost, now);
         self.activity = Activity::Busy;
+        self.trackers.values_mut().for_each(Tracker::lose_daemon);
         self.retry_now(now);
         self.restarts.schedule(now)
     }
@@ -253,7 +258,7 @@ impl Hosted {
                     router = %id,
                     project = self.router.connections[connection].labels.project,
                     %connection,
-                    reason = verdict.reason.map(|reason| tracing::field::display(reason.as_str())),
+                    reason = verdict.cause().map(tracing::field::display),
                     detail = verdict.detail,
                     "connection is {}",
                     verdict.status()

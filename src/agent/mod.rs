@@ -15,6 +15,7 @@ mod fetch;
 mod freshness;
 mod handle;
 mod hosted;
+mod journal;
 mod lifecycle;
 mod links;
 mod ownership;

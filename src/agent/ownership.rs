@@ -12,7 +12,7 @@ use super::{
     lifecycle::{Change, Lifecycle},
     state::{Agent, LOGGER},
 };
-use crate::model::{Ownership, OwnershipEvent, PeerRequest, RouterId};
+use crate::model::{self, ChangeKind, Ownership, OwnershipEvent, PeerRequest, RouterId};
 
 /// A router whose move is interrupted carries on for this long. The fetch that follows then takes it back.
 const LONGEST_MOVE: Duration = Duration::from_secs(60);
@@ -69,6 +69,8 @@ impl Agent {
         self.reporter.repeat_later(id, now);
         for tracker in hosted.trackers.values_mut() {
             tracker.may_initiate_once = self.initiates_after_move;
+            let change = model::Change::Act(ChangeKind::Move, "its router has come to this chassis".into());
+            tracker.continuity.changes.push((now, change));
         }
     }
 

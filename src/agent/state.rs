@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    admission::Admission, fetch::Fetcher, links::Links, passes::Passes, poll::Poll, report::Reporter,
-    routers::RouterTable, transit_calls::TransitCalls,
+    admission::Admission, fetch::Fetcher, journal::Journal, links::Links, passes::Passes, poll::Poll,
+    report::Reporter, routers::RouterTable, transit_calls::TransitCalls,
 };
 use crate::model::{FenceCause, RouterId};
 
@@ -33,6 +33,7 @@ pub struct Agent {
     pub(super) passes: Passes,
     pub(super) admission: Admission,
     pub(super) poll: Poll,
+    pub(super) journal: Journal,
     /// Each router of the first answer has had its turn.
     pub(super) has_started: bool,
     pub(super) fences: BTreeMap<RouterId, FenceCause>,
@@ -55,6 +56,7 @@ impl Agent {
             passes: Passes::default(),
             admission: Admission::default(),
             poll: Poll::new(options.poll_interval, now),
+            journal: Journal::default(),
             has_started: false,
             fences: BTreeMap::new(),
             asked_to_prepare: BTreeMap::new(),

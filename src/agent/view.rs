@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::{hosted::Hosted, lifecycle::Lifecycle, links::Link, state::Agent, tracker::Tracker};
 use crate::model::{
-    Connection, ConnectionId, Details, FenceCause, Reason, RouterId, Status, Tunnel,
+    Cause, Connection, ConnectionDetails, ConnectionId, Details, FenceCause, LastDrop, Reason, RouterId,
+    SaDetails, Status, Stranger, Tunnel,
     snapshot::{ConnectionState, LinkState, LinkStates, RouterState, Snapshot},
 };
 
@@ -44,15 +45,25 @@ impl Agent {
         }
     }
 
-    pub(crate) fn details(&self) -> Details {
+    pub(crate) fn details(&self, clock: &impl Fn(Instant) -> Timestamp, now: Instant) -> Details {
         let mut all = Details {
             fences: self.fences.clone(),
             is_drained: self.is_drained,
             arrived: self.arrived,
             ..Details::default()
         };
-        for (_, hosted) in self.routers.all_hosted() {
+        for (router, hosted) in self.routers.all_hosted() {
             all.include(hosted.details.shown.clone());
+            let sightings = &hosted.details.sightings;
+            for (&id, tracker) in &hosted.trackers {
+                let sas = sightings.sas.get(&id).filter(|_| tracker.established().is_some());
+                all.connections
+                    .insert(id, connection_details(tracker, sas.map_or(&[], Vec::as_slice), clock, now));
+            }
+            for &Stranger { address, attempts, last_attempt } in &sightings.strangers {
+                let stranger = Stranger { address, attempts, last_attempt: clock(last_attempt) };
+                all.strangers.entry(router).or_default().push(stranger);
+            }
         }
         all
     }
@@ -84,6 +95,12 @@ impl Agent {
     /// Returns `None` also while the connection has no valid settings, or its peer has no address.
     pub fn tunnel(&self, connection: ConnectionId) -> Option<Tunnel> {
         self.tracker(connection)?.tunnel()
+    }
+
+    pub(crate) fn name_of(&self, connection: ConnectionId) -> Option<&str> {
+        let found =
+            self.routers.all_hosted().find_map(|(_, hosted)| hosted.router.connections.get(&connection));
+        Some(&found?.labels.name)
     }
 
     fn tracker(&self, connection: ConnectionId) -> Option<&Tracker> {
@@ -149,7 +166,42 @@ fn connection_state(
         reason,
         detail: verdict.and_then(|verdict| verdict.detail.clone()),
         advice: reason.map(|reason| reason.advice().into()),
-        since: clock(tracker.verdict_since),
+        since: clock(tracker.continuity.since),
         tunnel: tracker.established().cloned(),
+    }
+}
+
+fn connection_details(
+    tracker: &Tracker,
+    sas: &[SaDetails<Instant>],
+    clock: &impl Fn(Instant) -> Timestamp,
+    now: Instant,
+) -> ConnectionDetails {
+    let (settings, continuity) = (tracker.settings.as_deref(), &tracker.continuity);
+    let sa = |sa: &SaDetails<Instant>| SaDetails {
+        local_subnets: sa.local_subnets.clone(),
+        peer_subnets: sa.peer_subnets.clone(),
+        peer_address: sa.peer_address,
+        next_rekey: sa.next_rekey.map(clock),
+        last_packet_in: sa.last_packet_in.map(clock),
+        last_packet_out: sa.last_packet_out.map(clock),
+    };
+    let last_drop = |LastDrop { time, reason, detail }| LastDrop { time: clock(time), reason, detail };
+    ConnectionDetails {
+        cause: tracker
+            .verdict
+            .as_ref()
+            .and_then(|verdict| verdict.cause())
+            .filter(|&cause| cause == Cause::PeerClosed),
+        local_subnets: settings.map(|settings| settings.subnets.local().into()).unwrap_or_default(),
+        peer_subnets: settings.map(|settings| settings.subnets.peer().into()).unwrap_or_default(),
+        peer_address: tracker.tunnel().map(|tunnel| tunnel.peer),
+        mtu: settings.map(|settings| settings.mtu),
+        next_attempt: tracker.next_attempt().map(|due| clock(due.max(now))),
+        sas: sas.iter().map(sa).collect(),
+        drops: continuity.drops.clone(),
+        last_drop: continuity.last_drop.clone().map(last_drop),
+        quote: tracker.attempts.quote(now).filter(|_| tracker.established().is_none()).cloned(),
+        is_as_found: continuity.is_as_found,
     }
 }

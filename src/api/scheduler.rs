@@ -51,7 +51,7 @@ pub trait Scheduler {
 }
 
 impl Api {
-    async fn list<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
+    pub(super) async fn list<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
         let answer = self.request(Method::GET, path, None).await?;
         Vec::deserialize(&answer[key]).with_context(|| format!("Neutron's list of {key} is unusable"))
     }

@@ -1,90 +1,88 @@
-//! The subcommands that ask the running agent.
+//! The subcommands that ask the running agent, or read what it has recorded.
 
-use std::{
-    env,
-    io::{self, IsTerminal, Write},
-    path::Path,
-};
-
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 
 use super::{
-    answers::{overview, refusal},
-    grammar::Request,
+    bundle::support_bundle,
+    capture::capture,
+    chassis::Chassis,
+    diagnose::diagnose,
+    grammar::{PeerConfigOptions, Request},
+    output::{is_coloured, remark},
+    past,
     restart::restart_daemons,
+    status::status,
 };
 use crate::{
-    config::SocketDirectory,
+    config::{Arguments, SocketDirectory},
     logging::escape,
-    model::ConnectionId,
-    observe::{self, Answer, Question},
+    observe::{self, Answer, Question, json, peer_config, refusal},
 };
 
 /// Returns what to print.
 ///
 /// A fault in the configuration is always named, because the part that was skipped may have pointed
 /// to another agent's socket.
-pub async fn ask(directory: &SocketDirectory, request: Request) -> Result<String> {
-    let answer = ask_at(&directory.path, request).await;
+pub async fn ask(arguments: &Arguments, request: Request) -> Result<String> {
+    let directory = SocketDirectory::find(arguments)?;
+    let answer = answer(&Chassis { folder: &directory.path, arguments }, request).await;
     let Some(fault) = &directory.fault else { return answer };
     let caveat = format!(
         "the configuration has a fault, so {} is a guess at the agent's folder: {fault}",
         directory.path.display()
     );
     let text = answer.map_err(|error| anyhow!("{error:#}; {caveat}"))?;
-    // A closed stderr must not fail a probe.
-    let _ = writeln!(io::stderr(), "{}: warning: {caveat}", env!("CARGO_PKG_NAME"));
+    remark(&format!("{}: warning: {caveat}", env!("CARGO_PKG_NAME")));
     Ok(text)
 }
 
-async fn ask_at(directory: &Path, request: Request) -> Result<String> {
-    let question = match &request {
-        Request::Status { id, json, .. } => return status(directory, id.as_deref(), *json).await,
-        Request::RestartDaemons(restart) => return restart_daemons(directory, restart).await,
-        Request::Health { .. } => Question::Health,
-        Request::Logs(target) => Question::Logs(find(directory, &target.connection).await?),
-        Request::Reset(target) => Question::Reset(find(directory, &target.connection).await?),
-        Request::PeerConfig { swanctl, target } => {
-            Question::PeerConfig { id: find(directory, &target.connection).await?, swanctl_only: *swanctl }
+async fn answer(chassis: &Chassis<'_>, request: Request) -> Result<String> {
+    match &request {
+        Request::Status(options) => status(chassis, options).await,
+        Request::Health { liveness, .. } => health(chassis, *liveness).await,
+        Request::History(options) => past::history(chassis, options).await,
+        Request::Logs { follow, target } => past::logs(chassis, &target.connection, *follow).await,
+        Request::Diagnose { json, target } => {
+            let overview = chassis.overview().await?;
+            let diagnosis =
+                diagnose(chassis, &overview, &chassis.find(&overview, &target.connection).await?).await?;
+            Ok(if *json { json::pretty(&diagnosis)? } else { diagnosis.show(is_coloured()) })
         }
-    };
-    match (observe::ask(directory, question).await?, request) {
-        (Answer::Health { .. }, Request::Health { liveness: true, .. }) => Ok("alive\n".into()),
-        (Answer::Health { problem: None }, _) => Ok("ready\n".into()),
-        (Answer::Health { problem: Some(problem) }, _) => bail!("not ready: {}", escape(&problem)),
-        (Answer::Text(text), _) => Ok(text),
-        (other, _) => Err(refusal(other)),
+        Request::Reset(target) => {
+            let id = chassis.find(&chassis.overview().await?, &target.connection).await?.id;
+            text(chassis, Question::Reset(id)).await
+        }
+        Request::PeerConfig(options) => show_peer_config(chassis, options).await,
+        Request::Capture(options) => capture(chassis, options).await,
+        Request::SupportBundle { connection, output, .. } => {
+            support_bundle(chassis, connection.as_deref(), output).await
+        }
+        Request::RestartDaemons(restart) => restart_daemons(chassis, restart).await,
     }
 }
 
-async fn status(directory: &Path, start: Option<&str>, json: bool) -> Result<String> {
-    let mut overview = overview(directory).await?;
-    if let Some(start) = start {
-        let snapshot = &mut overview.snapshot;
-        for router in snapshot.routers.iter_mut().filter(|router| !router.id.to_string().starts_with(start)) {
-            router.connections.retain(|connection| connection.id.to_string().starts_with(start));
-        }
-        snapshot.routers.retain(|router| !router.connections.is_empty());
-        snapshot.unlisted_routers.retain(|id| id.to_string().starts_with(start));
-        let is_found = !snapshot.routers.is_empty() || !snapshot.unlisted_routers.is_empty();
-        ensure!(is_found, "no router or connection {start:?} is on this chassis");
+async fn text(chassis: &Chassis<'_>, question: Question) -> Result<String> {
+    match observe::ask(chassis.folder, question).await? {
+        Answer::Text(text) => Ok(text),
+        other => Err(refusal(other)),
     }
-    if json {
-        return Ok(overview.json()?);
-    }
-    let coloured = io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    Ok(observe::show_overview(&overview, jiff::Timestamp::now(), coloured))
 }
 
-async fn find(directory: &Path, start: &str) -> Result<ConnectionId> {
-    if let Ok(id) = start.parse() {
-        return Ok(id);
+async fn health(chassis: &Chassis<'_>, liveness: bool) -> Result<String> {
+    match observe::ask(chassis.folder, Question::Health).await? {
+        Answer::Health { .. } if liveness => Ok("alive\n".into()),
+        Answer::Health { problem: None } => Ok("ready\n".into()),
+        Answer::Health { problem: Some(problem) } => bail!("not ready: {}", escape(&problem)),
+        other => Err(refusal(other)),
     }
-    let snapshot = overview(directory).await?.snapshot;
-    let all = snapshot.routers.iter().flat_map(|router| &router.connections).map(|connection| connection.id);
-    match all.filter(|id| !start.is_empty() && id.to_string().starts_with(start)).collect::<Vec<_>>()[..] {
-        [id] => Ok(id),
-        [] => bail!("no connection {start:?} is on this chassis"),
-        _ => bail!("several connections start with {start:?}"),
+}
+
+async fn show_peer_config(chassis: &Chassis<'_>, options: &PeerConfigOptions) -> Result<String> {
+    let id = chassis.find(&chassis.overview().await?, &options.target.connection).await?.id;
+    let settings = observe::ask_peer_settings(chassis.folder, id);
+    match (options.format, &options.template) {
+        (Some(format), _) => peer_config::render(&settings.await?, format),
+        (_, Some(template)) => peer_config::render_file(&settings.await?, template),
+        (None, None) => text(chassis, Question::PeerConfig { id, swanctl_only: options.swanctl }).await,
     }
 }

@@ -1,8 +1,12 @@
 //! Subcommands and their flags. The comments are the help and the manual page.
 
-use clap::{Parser, Subcommand};
+use std::{path::PathBuf, time::Duration};
 
-use crate::config::Arguments;
+use clap::{Parser, Subcommand, value_parser};
+use jiff::Timestamp;
+
+use super::values::{parse_duration, parse_since};
+use crate::{config::Arguments, observe::peer_config::Format};
 
 /// Turns Neutron's VPNaaS objects into IPsec tunnels on an OVN gateway chassis.
 ///
@@ -48,7 +52,7 @@ pub enum Command {
     HoldNatPorts,
     /// Write the manual pages, one for each subcommand, into a folder
     #[command(hide = true)]
-    Manual { folder: std::path::PathBuf },
+    Manual { folder: PathBuf },
     /// Print a shell's completions
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },
@@ -57,16 +61,7 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum Request {
     /// Show the agent's links and each connection, with the reason if it is down
-    Status {
-        /// A router's or a connection's id, or the start of one
-        #[arg(value_name = "ROUTER or CONNECTION")]
-        id: Option<String>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        arguments: Arguments,
-    },
+    Status(StatusOptions),
     /// Exit with 0 if the agent is ready
     Health {
         /// Ask only whether its loop responds, whatever else is down
@@ -75,20 +70,108 @@ pub enum Request {
         #[command(flatten)]
         arguments: Arguments,
     },
-    /// Show a connection's recent IKE messages
-    Logs(OneConnection),
-    /// End one connection's SAs and negotiate them anew
-    Reset(OneConnection),
-    /// Print the settings for a connection's far end, without the key
-    PeerConfig {
-        /// Print only the file for strongSwan's swanctl
-        #[arg(long)]
-        swanctl: bool,
+    /// List what has happened to the connections, and sum up their availability
+    History(HistoryOptions),
+    /// Show a connection's recent IKE messages, and those around each failure
+    Logs {
+        /// Go on printing messages as they come
+        #[arg(short, long)]
+        follow: bool,
         #[command(flatten)]
         target: OneConnection,
     },
+    /// Walk a connection's path, and name the likeliest cause of its trouble and who can mend it
+    Diagnose {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        target: OneConnection,
+    },
+    /// End one connection's SAs and negotiate them anew
+    Reset(OneConnection),
+    /// Print the settings for a connection's far end, without the key
+    PeerConfig(PeerConfigOptions),
+    /// Write the IKE and ESP packets of a connection's peer to a pcap file
+    Capture(CaptureOptions),
+    /// Write the evidence for a ticket, without any key or password, to a .tar.gz file
+    SupportBundle {
+        /// Cover only this connection, and nothing of another project's
+        connection: Option<String>,
+        /// The file to write, or - for standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        arguments: Arguments,
+    },
     /// Replace the IPsec daemons one at a time, and stop at the first router that does not come back
     RestartDaemons(Restart),
+}
+
+#[derive(clap::Args)]
+pub struct StatusOptions {
+    /// Show only the connections with this name, peer address, or own, router's, service's or project's id
+    #[arg(value_name = "ROUTER or CONNECTION")]
+    pub word: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show only the connections that are not ACTIVE
+    #[arg(long)]
+    pub down: bool,
+    /// Print it again every two seconds
+    #[arg(long)]
+    pub watch: bool,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+#[derive(clap::Args)]
+pub struct HistoryOptions {
+    /// Show only the connections with this name, peer address, or own, router's, service's or project's id
+    #[arg(value_name = "CONNECTION")]
+    pub word: Option<String>,
+    /// How far to go back, such as 12h or 30d, or from when, such as "2026-12-01 03:00"
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_since)]
+    pub since: Timestamp,
+    /// List at most this many events: the latest, and rekeys only if there is room
+    #[arg(long, value_name = "EVENTS", default_value_t = 1000)]
+    pub limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+#[derive(clap::Args)]
+pub struct PeerConfigOptions {
+    /// Print only the file for strongSwan's swanctl
+    #[arg(long, conflicts_with_all = ["format", "template"])]
+    pub swanctl: bool,
+    /// Print the configuration for this kind of peer, with a placeholder for the key
+    #[arg(long, conflicts_with = "template")]
+    pub format: Option<Format>,
+    /// Render this Jinja template, whose variables are what --format json prints
+    #[arg(long, value_name = "FILE")]
+    pub template: Option<PathBuf>,
+    #[command(flatten)]
+    pub target: OneConnection,
+}
+
+#[derive(clap::Args)]
+pub struct CaptureOptions {
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Stop after this long, at most an hour
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
+    pub duration: Duration,
+    /// Stop before the file is larger than this
+    #[arg(long, value_name = "MIB", default_value_t = 10, value_parser = value_parser!(u16).range(1..=1024))]
+    pub max_size: u16,
+    #[command(flatten)]
+    pub target: OneConnection,
 }
 
 #[derive(Subcommand)]
@@ -103,7 +186,7 @@ pub enum Relocation {
     },
     /// Move one router, with its ports, to another chassis
     Move {
-        /// The router's id, or the start of it
+        /// The router's id or the start of it, or a name, a peer address or an id of a connection that it has
         router: String,
         /// The host of the chassis that is to have it
         #[arg(long, value_name = "HOST")]
@@ -140,7 +223,7 @@ impl Relocation {
 
 #[derive(clap::Args)]
 pub struct Restart {
-    /// A router's id, or the start of it; without one, every router
+    /// A router's id, or a name, a peer address or an id of a connection that it has; without one, every router
     pub router: Option<String>,
     /// Replace only the daemons whose code has been replaced on disk, or that predate the sandbox
     #[arg(long)]
@@ -154,7 +237,7 @@ pub struct Restart {
 
 #[derive(clap::Args)]
 pub struct OneConnection {
-    /// The connection's id, or the start of it
+    /// The connection's id or the start of it, its name, its peer's address, or its router's, service's or project's id
     pub connection: String,
     #[command(flatten)]
     arguments: Arguments,
@@ -163,8 +246,15 @@ pub struct OneConnection {
 impl Request {
     pub fn arguments(&self) -> &Arguments {
         match self {
-            Self::Status { arguments, .. } | Self::Health { arguments, .. } => arguments,
-            Self::Logs(target) | Self::Reset(target) | Self::PeerConfig { target, .. } => &target.arguments,
+            Self::Status(StatusOptions { arguments, .. })
+            | Self::Health { arguments, .. }
+            | Self::History(HistoryOptions { arguments, .. })
+            | Self::SupportBundle { arguments, .. } => arguments,
+            Self::Logs { target, .. }
+            | Self::Diagnose { target, .. }
+            | Self::Reset(target)
+            | Self::PeerConfig(PeerConfigOptions { target, .. })
+            | Self::Capture(CaptureOptions { target, .. }) => &target.arguments,
             Self::RestartDaemons(restart) => &restart.arguments,
         }
     }

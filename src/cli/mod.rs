@@ -1,23 +1,28 @@
 //! The command line. Without a subcommand the agent runs.
 
-mod answers;
 mod ask;
+mod bundle;
+mod capture;
+mod chassis;
+mod diagnose;
 mod grammar;
 mod hold;
+mod matching;
 mod moves;
+mod output;
+mod past;
 mod restart;
+mod status;
+mod values;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use crate::{
     api::Api,
-    config::{self, Arguments, Config, SocketDirectory},
+    config::{self, Arguments, Config},
     logging,
     namespace::Namespace,
     restore::Store,
@@ -32,7 +37,7 @@ pub fn main() -> ExitCode {
         None => run(&arguments),
         Some(command) => subcommand(arguments, command).map(|text| {
             // A closed pipe, as from `head`, is no failure.
-            let _ = io::stdout().write_all(text.as_bytes());
+            output::print(&text);
         }),
     };
     match result {
@@ -67,8 +72,7 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
     let mut text = Vec::new();
     match command {
         Command::Ask(request) => {
-            let directory = SocketDirectory::find(&before.followed_by(request.arguments().clone()))?;
-            return block_on(ask::ask(&directory, request));
+            return block_on(ask::ask(&before.followed_by(request.arguments().clone()), request));
         }
         Command::CheckConfig { json, show_secrets, arguments } => {
             let arguments = before.followed_by(arguments);

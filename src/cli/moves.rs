@@ -1,7 +1,6 @@
 //! `drain`, `undrain`, `move` and `rebalance`.
 
 use std::{
-    io::{self, Write},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -10,7 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
-use super::grammar::{MoveOptions, Relocation};
+use super::{
+    chassis::present_matches,
+    grammar::{MoveOptions, Relocation},
+    matching::{matching, only_router},
+    output::print,
+};
 use crate::{
     api::{Api, Scheduler, VpnAgent},
     config::{self, Arguments, Config},
@@ -97,18 +101,27 @@ impl Cloud {
         Ok(agent)
     }
 
-    async fn find_router(&self, start: &str) -> Result<RouterId> {
-        if let Ok(id) = start.parse() {
-            return Ok(id);
-        }
-        let all =
-            try_join_all(self.agents.iter().map(|agent| self.mover.scheduler.routers_of(agent))).await?;
-        let is_meant = |id: &RouterId| !start.is_empty() && id.to_string().starts_with(start);
+    /// Neutron's API finds a connection only by a whole name or id, so the local agent is asked for the start of one.
+    async fn find_router(&self, word: &str) -> Result<RouterId> {
+        let scheduler = &self.mover.scheduler;
+        let all = try_join_all(self.agents.iter().map(|agent| scheduler.routers_of(agent))).await?;
+        let is_meant = |id: &RouterId| !word.is_empty() && id.to_string().starts_with(word);
         match Vec::from_iter(all.into_iter().flatten().filter(is_meant))[..] {
-            [id] => Ok(id),
-            [] => bail!("no VPN agent has a router {start:?}"),
-            _ => bail!("several routers start with {start:?}"),
+            [] => {}
+            [id] => return Ok(id),
+            ref several => bail!("several routers start with {word:?}: {}", observe::units::list(several)),
         }
+        let mut found = matching(scheduler.find_connections(word).await?, word, |_| None);
+        if found.is_empty()
+            && let Ok(overview) = observe::ask_overview(&self.mover.peers.0).await
+        {
+            found = present_matches(&overview, word);
+        }
+        if found.is_empty() {
+            // A router that has no connection may have no owner either.
+            return word.parse().ok().with_context(|| format!("no VPN agent has a router {word:?}"));
+        }
+        only_router(&found, word)
     }
 
     /// Neutron counts an agent as alive for over a minute after its death, so each is asked too.
@@ -182,8 +195,7 @@ impl Cloud {
                 format!("moved to {host} in {:.1} s", began.elapsed().as_secs_f64())
             };
             // A closed pipe must not end the work half done.
-            let _ =
-                writeln!(io::stdout(), "[{}/{}] Router {router}: {}", n + 1, moves.len(), escape(&outcome));
+            print(&format!("[{}/{}] Router {router}: {}\n", n + 1, moves.len(), escape(&outcome)));
         }
         ensure!(failures == 0, "{failures} of {} routers have not moved; run this again", moves.len());
         Ok(format!("Routers {}: {}.\n", if self.is_dry_run { "to move" } else { "moved" }, moves.len()))

@@ -1,46 +1,44 @@
 //! `restart-daemons`: replaces the routers' IPsec daemons, one at a time.
 
 use std::{
-    io::{self, Write},
     path::Path,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
-use super::{
-    answers::{overview, refusal},
-    grammar::Restart,
-};
+use super::{chassis::Chassis, grammar::Restart, matching::only_router, output::print};
 use crate::{
     logging::escape,
     model::{ConnectionId, RouterId, Successor, snapshot::ConnectionState},
-    observe::{self, Answer, Overview},
+    observe::{self, Answer, Overview, ask_overview as overview, refusal},
 };
 
 const POLL: Duration = Duration::from_millis(300);
 
 /// Prints its progress, and returns the last line.
-pub async fn restart_daemons(directory: &Path, request: &Restart) -> Result<String> {
-    let routers = choose(&overview(directory).await?, request)?;
+pub async fn restart_daemons(chassis: &Chassis<'_>, request: &Restart) -> Result<String> {
+    let routers = choose(chassis, request).await?;
     for (n, &router) in routers.iter().enumerate() {
         let left = routers.len() - n - 1;
-        let outcome = restart(directory, router, Duration::from_secs(request.timeout))
+        let outcome = restart(chassis.folder, router, Duration::from_secs(request.timeout))
             .await
             .with_context(|| format!("stopped at router {router}, with {left} more to do"))?;
         // A closed pipe must not end the work half done.
-        let _ = writeln!(io::stdout(), "[{}/{}] Router {router}: {outcome}", n + 1, routers.len());
+        print(&format!("[{}/{}] Router {router}: {outcome}\n", n + 1, routers.len()));
     }
     Ok(format!("Routers done: {}.\n", routers.len()))
 }
 
-fn choose(overview: &Overview, request: &Restart) -> Result<Vec<RouterId>> {
+async fn choose(chassis: &Chassis<'_>, request: &Restart) -> Result<Vec<RouterId>> {
+    let overview = chassis.overview().await?;
     let mut routers: Vec<_> = overview.snapshot.routers.iter().map(|router| router.id).collect();
-    if let Some(start) = &request.router {
-        routers.retain(|id| !start.is_empty() && id.to_string().starts_with(start));
-        ensure!(!routers.is_empty(), "no router {start:?} is on this chassis");
-        ensure!(routers.len() == 1, "several routers start with {start:?}");
+    if let Some(word) = &request.router {
+        routers.retain(|id| !word.is_empty() && id.to_string().starts_with(word));
+        if routers.len() != 1 {
+            routers = vec![only_router(&chassis.find_all(&overview, word).await?, word)?];
+        }
     }
     routers.retain(|&id| overview.daemon_of(id).is_some_and(|daemon| daemon.stale || !request.stale));
     Ok(routers)

@@ -15,7 +15,7 @@ fn released(notice: Notice) -> Option<DaemonEvent> {
         Notice::Lost => DaemonEvent::Lost,
         Notice::Failed(connection, failure) => DaemonEvent::Failed(connection, failure.reason),
         Notice::Logged(connection, line) => DaemonEvent::Logged(connection, line),
-        Notice::Details(_) => return None,
+        _ => return None,
     })
 }
 

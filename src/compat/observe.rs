@@ -29,11 +29,11 @@ pub async fn serve_metrics(
 }
 
 pub fn show_status(snapshot: &Snapshot, now: Timestamp, coloured: bool) -> String {
-    observe::show_overview(&snapshot.clone().into(), now, coloured)
+    observe::show_overview(&snapshot.clone().into(), now, coloured, observe::NO_ROUTER)
 }
 
 impl Metrics {
     pub fn encode(&self, snapshot: &Snapshot, now: Timestamp) -> String {
-        self.encode_overview(&snapshot.clone().into(), now)
+        self.encode_overview(snapshot.clone().into(), now)
     }
 }

@@ -1,6 +1,6 @@
 //! The options that `Config` lacks. Its fields are all public, so a further one would break its users.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use super::{
     Error, Exceptions,
@@ -14,6 +14,7 @@ pub(crate) struct Additions {
     pub driver: Option<DriverKind>,
     pub workarounds: Exceptions,
     pub sandbox: SandboxOptions,
+    pub history: HistoryLimits,
     pub automatic_failover: bool,
     pub initiate_after_move: bool,
     /// This is `None` without a `[neutron]` section. A fault there must not stop the agent.
@@ -25,6 +26,13 @@ pub(crate) struct SandboxOptions {
     pub is_off: bool,
     pub read_only: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+}
+
+/// A history with no room is not kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct HistoryLimits {
+    pub max_age: Duration,
+    pub max_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +59,10 @@ impl Additions {
             driver,
             workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?,
             sandbox,
+            history: HistoryLimits {
+                max_age: values.get("vpnagent", "history_max_age").seconds()?,
+                max_bytes: values.get("vpnagent", "history_max_size_mb").within(0..=i32::MAX as u64)? << 20,
+            },
             automatic_failover: values.get("vpnagent", "automatic_failover").is_on(),
             initiate_after_move: values.get("vpnagent", "initiate_after_move").is_on(),
             credentials: values.credentials.clone(),

@@ -22,7 +22,7 @@ mod values;
 mod warnings;
 mod workarounds;
 
-pub(crate) use additions::{Additions, DriverKind};
+pub(crate) use additions::{Additions, DriverKind, HistoryLimits};
 pub use agent::Config;
 pub use arguments::Arguments;
 pub use check::{check, check_in};

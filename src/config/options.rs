@@ -184,6 +184,9 @@ const VPNAGENT: &[Spec] = &[
         "Keep each router's settings, keys included, on disk, and start its tunnels from there while Neutron \
          cannot be reached. This can revive a tunnel that was deleted meanwhile."),
     option("restore_max_age", at_least(1), is("86400"), "Seconds after which settings on disk are too old to restore."),
+    option("history_max_age", at_least(1), is("7776000"), "Seconds for which `history` keeps an event; 90 days by default."),
+    option("history_max_size_mb", at_least(0), is("128"),
+        "MiB that the history may take on disk, after which its oldest events go. 0 turns it off."),
     option("metrics_listen", Text, UNSET, "Serve Prometheus metrics on this `ADDRESS:PORT`, such as `127.0.0.1:9469`."),
 ];
 

@@ -5,7 +5,7 @@ use std::{net::IpAddr, pin::Pin};
 use anyhow::Result;
 
 use super::state::State;
-use crate::model::{ConnectionId, Reason};
+use crate::model::{Cause, ConnectionId, Quote, Reason};
 
 /// An error from any of these methods means that the daemon is dead or hung.
 pub(crate) trait EventSource: Send + 'static {
@@ -42,6 +42,20 @@ pub(crate) struct LogLine {
     pub connection: Option<ConnectionId>,
     pub text: String,
     pub meaning: Meaning,
+    pub remark: Option<Remark>,
+}
+
+/// What a line says that decides nothing, and helps to explain a failure or a drop.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Remark {
+    /// The peer has given this identity.
+    Identity(String),
+    Quote(Quote),
+    /// The daemon has no settings for a first message from this address.
+    Unmatched(IpAddr),
+    Ending(Cause),
+    /// The child with this number has been made.
+    Installed(u64),
 }
 
 /// What a line of a daemon's log says.

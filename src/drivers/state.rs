@@ -65,6 +65,10 @@ pub struct Child {
     pub nat_traversal: bool,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    /// The seconds until it is rekeyed, rounded down, if the daemon says.
+    pub rekey_in: Option<u64>,
+    /// The seconds since the last packet in and out, if the daemon says.
+    pub idle: [Option<u64>; 2],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -34,19 +34,22 @@ struct Guard {
     ownership: watch::Receiver<Ownership>,
     events: UnboundedSender<OwnershipEvent>,
     answering_gateways: Mutex<BTreeSet<Ipv4Addr>>,
+    /// Any other router needs no look once it is confirmed.
+    ever_fenced: Mutex<BTreeSet<RouterId>>,
     next_round: Mutex<Instant>,
 }
 
 /// Runs for ever. It also lifts the fences that an earlier run has left, once their routers are confirmed.
 pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedSender<OwnershipEvent>) {
+    let mut leftovers = ExternalPort::fenced_routers().await;
     let guard = Arc::new(Guard {
         ownership: ownership.clone(),
         events,
         answering_gateways: Mutex::default(),
+        ever_fenced: Mutex::new(leftovers.iter().copied().collect()),
         next_round: Mutex::new(Instant::now()),
     });
     let (mut tasks, mut watched, mut tried) = (JoinSet::new(), BTreeSet::new(), BTreeSet::new());
-    let mut leftovers = Namespace::list().unwrap_or_default();
     loop {
         let (doubted, gateways): (_, BTreeMap<_, _>) = {
             let now = ownership.borrow_and_update();
@@ -94,6 +97,9 @@ impl Guard {
 
     async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
         sleep(ROUND).await;
+        if !self.ever_fenced.lock().contains(&router) && !self.ownership.borrow().doubted.contains(&router) {
+            return router;
+        }
         let mut prober = None;
         let watched = self.watch_port(router, &mut prober).await;
         if let Some(prober) = prober {
@@ -180,6 +186,7 @@ impl Guard {
         fence: Option<FenceCause>,
     ) -> Result<()> {
         if port.fence() != fence {
+            self.ever_fenced.lock().insert(router);
             port.set_fence(fence).await?;
             match fence {
                 Some(cause) => warn!(%cause, "fenced the router: it sends nothing to the external network"),

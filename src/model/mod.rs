@@ -1,19 +1,24 @@
 //! What Neutron asks for and what the host reports, as types that cannot hold bad data.
 //! Nothing here does I/O.
 
+mod cause;
 mod connection;
 mod details;
 mod identity;
 mod ids;
 mod job;
+mod journal;
 mod links;
 mod notice;
 mod ownership;
+mod path;
 mod policy;
+mod quote;
 mod router;
 pub mod snapshot;
 mod status;
 mod subnets;
+mod traffic;
 mod transit;
 mod tunnel;
 mod warning;
@@ -21,23 +26,30 @@ mod warning;
 #[cfg(test)]
 pub mod examples;
 
+pub(crate) use cause::Cause;
 pub use connection::{
     Connection, Dpd, DpdAction, ExternalAddresses, HostName, Initiator, PeerAddress, Psk, Settings,
 };
-pub(crate) use details::{DaemonDetails, Details, Standbys, Successor, Wall};
+pub(crate) use details::{
+    ConnectionDetails, DaemonDetails, Details, LastDrop, SaDetails, Standbys, Stranger, Successor, Wall,
+};
 pub use identity::Identity;
 pub use ids::{ConnectionId, PortId, RouterId, ServiceId, SubnetId, owner};
 pub use job::{Depth, Job, Outcome};
+pub(crate) use journal::{Change, ChangeKind, Condition, Description, Entry, Message, Standing};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
-pub(crate) use notice::{Failure, Notice, Notify};
+pub(crate) use notice::{Failure, Notice, Notify, Sightings};
 pub(crate) use ownership::{FenceCause, Ownership, OwnershipEvent, PeerAnswer, PeerRequest};
+pub(crate) use path::{Hop, KernelSa, Path};
 pub use policy::{
     AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,
 };
+pub(crate) use quote::Quote;
 pub use router::{Labels, Listing, Router, Service};
 pub use status::{Reason, ServiceReport, Status};
 pub use subnets::{Subnets, selectors_cover};
 pub(crate) use subnets::{has_all, have_common, overlap};
+pub(crate) use traffic::{Counters, Discard, Totals};
 pub use transit::{MacAddress, Port, Transit};
 pub(crate) use tunnel::is_any_peer;
 pub use tunnel::{DaemonEvent, Established, Observed, Order, Tunnel, Wanted};

@@ -1,8 +1,8 @@
 //! What the watcher of a router's IPsec daemon notices between passes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use super::{ConnectionId, Details, Reason, RouterId};
+use super::{Cause, ConnectionId, Details, Quote, Reason, RouterId, SaDetails, Stranger};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Notice {
@@ -22,6 +22,25 @@ pub(crate) enum Notice {
     Failed(ConnectionId, Failure),
     /// The daemon logged a line about a connection.
     Logged(ConnectionId, String),
+    /// This line tells of the end of an SA. Whether the tunnel has ended with it, only a list can show.
+    Ending(ConnectionId, Cause, String),
+    /// The connection has been without any SA, however briefly, and has a new one.
+    Interrupted(ConnectionId),
+    Rekeyed {
+        connection: ConnectionId,
+        is_ike: bool,
+    },
+    /// `None` means that the peer has given the right identity.
+    Quoted(ConnectionId, Option<Quote>),
+    /// These replace the router's earlier ones.
+    Sightings(Sightings),
+}
+
+/// What a pass has seen that changes too often to be a part of the details.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Sightings {
+    pub sas: BTreeMap<ConnectionId, Vec<SaDetails<Instant>>>,
+    pub strangers: Vec<Stranger<Instant>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

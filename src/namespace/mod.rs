@@ -21,7 +21,7 @@ pub use network::{Converged, DriftWatch, Network};
 pub use processes::{Launch, daemons, find_program, reap, routers_with_daemons, stop_daemons};
 pub(crate) use {
     nat_ports::NatPorts,
-    network::{Answerer, ExternalPort, Prober},
+    network::{Answerer, ExternalPort, Prober, counters::read as read_counters},
     processes::{Inspection, Sandbox, is_daemon_busy, is_first_process, kill_daemons, remove_cgroup},
     xfrm::{InheritedSa, Priority, Retirement, SaId, SettingsDigests},
 };

@@ -3,7 +3,7 @@
 use std::io;
 
 use rtnetlink::{
-    packet_core::{NLM_F_REQUEST, NLMSG_ERROR},
+    packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR},
     sys::{Socket, SocketAddr},
 };
 
@@ -20,13 +20,34 @@ pub fn exchange(protocol: isize, kind: u16, flags: u16, payload: &[u8]) -> io::R
     let socket = Socket::new(protocol)?;
     socket.send_to(&request(kind, flags, payload), &SocketAddr::new(0, 0), 0)?;
     let (reply, _) = socket.recv_from_full()?;
-    if u16::from_ne_bytes(field(&reply, 4)?) == NLMSG_ERROR {
-        let code = i32::from_ne_bytes(field(&reply, HEADER)?);
-        if code != 0 {
-            return Err(io::Error::from_raw_os_error(-code));
+    check(&reply)?;
+    Ok(reply)
+}
+
+/// Asks for a list in the calling thread's namespace, and returns each message without its header.
+pub fn dump(protocol: isize, kind: u16, payload: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    let socket = Socket::new(protocol)?;
+    socket.send_to(&request(kind, NLM_F_DUMP, payload), &SocketAddr::new(0, 0), 0)?;
+    let mut messages = Vec::new();
+    loop {
+        let (datagram, _) = socket.recv_from_full()?;
+        let mut rest = &datagram[..];
+        while !rest.is_empty() {
+            if check(rest)? == NLMSG_DONE {
+                return Ok(messages);
+            }
+            let length = u32::from_ne_bytes(field(rest, 0)?) as usize;
+            messages.push(rest.get(HEADER..length).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec());
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
     }
-    Ok(reply)
+}
+
+/// Returns a message's kind, unless it tells of an error.
+fn check(message: &[u8]) -> io::Result<u16> {
+    let kind = u16::from_ne_bytes(field(message, 4)?);
+    let code = if kind == NLMSG_ERROR { i32::from_ne_bytes(field(message, HEADER)?) } else { 0 };
+    if code == 0 { Ok(kind) } else { Err(io::Error::from_raw_os_error(-code)) }
 }
 
 /// Takes `N` bytes from a message, starting at the offset `at`.

@@ -14,8 +14,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use super::Overview;
-use crate::model::{Details, Reason, snapshot::Snapshot};
+use super::{Overview, connection_metrics::ConnectionMetrics};
+use crate::model::{Details, snapshot::Snapshot};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -78,7 +78,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn encode_overview(&self, overview: &Overview, now: Timestamp) -> String {
+    pub(crate) fn encode_overview(&self, overview: Overview, now: Timestamp) -> String {
         let mut registry = Registry::with_prefix("neutron_vpn");
         registry.register(
             "pass_duration_seconds",
@@ -94,8 +94,8 @@ impl Metrics {
         registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
         add_agent(&mut registry, &overview.snapshot, now);
         self.add_ownership(&mut registry, &overview.details);
-        add_daemons(&mut registry, overview);
-        add_connections(&mut registry, overview);
+        add_daemons(&mut registry, &overview);
+        registry.register_collector(Box::new(ConnectionMetrics(overview)));
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = text::encode(&mut text, &registry);
@@ -135,45 +135,5 @@ fn add_daemons(registry: &mut Registry, overview: &Overview) {
             ("version", daemon.version.clone()),
         ];
         stale.get_or_create(&labels).set(daemon.stale.into());
-    }
-}
-
-fn add_connections(registry: &mut Registry, overview: &Overview) {
-    let up: Family<Labels, Gauge> = add(registry, "connection_up", "Whether the connection is ACTIVE");
-    let state: Family<Labels, Gauge> =
-        add(registry, "connection_state", "The connection's status and its reason");
-    let sas: Family<Labels, Gauge> = add(registry, "connection_sas", "Installed child SAs");
-    let bytes: Family<Labels, Counter> = add(registry, "connection_bytes", "Bytes through the present SAs");
-    let warnings: Family<Labels, Gauge> = add(
-        registry,
-        "connection_warning",
-        "What is wrong with the connection that its status does not show",
-    );
-    let standbys: Family<Labels, Gauge> =
-        add(registry, "connection_standby", "Another connection sends for the same subnets");
-    for router in &overview.snapshot.routers {
-        for connection in &router.connections {
-            let own = [
-                ("router", router.id.to_string()),
-                ("project", connection.project.clone()),
-                ("connection", connection.id.to_string()),
-            ];
-            let with = |more: &[(&'static str, &str)]| -> Labels {
-                own.iter().cloned().chain(more.iter().map(|&(name, value)| (name, value.into()))).collect()
-            };
-            let reason = connection.reason.map_or("none", Reason::as_str);
-            let tunnel = connection.tunnel.clone().unwrap_or_default();
-            up.get_or_create(&with(&[])).set(connection.reason.is_none().into());
-            state.get_or_create(&with(&[("status", connection.status.as_str()), ("reason", reason)])).set(1);
-            sas.get_or_create(&with(&[])).set(tunnel.sa_count as i64);
-            bytes.get_or_create(&with(&[("direction", "in")])).inc_by(tunnel.bytes_in);
-            bytes.get_or_create(&with(&[("direction", "out")])).inc_by(tunnel.bytes_out);
-            if overview.standby_for(connection.id).is_some() {
-                standbys.get_or_create(&with(&[])).set(1);
-            }
-            for warning in overview.warnings_of(connection.id) {
-                warnings.get_or_create(&with(&[("kind", warning.kind.as_str())])).set(1);
-            }
-        }
     }
 }

@@ -1,14 +1,11 @@
-//! The snapshot together with what it has no field for, and the JSON of both.
+//! The snapshot together with what it has no field for.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    logging::needs_escape,
-    model::{
-        ConnectionId, DaemonDetails, Details, FenceCause, RouterId, Successor, Warning,
-        snapshot::{ConnectionState, LinkStates, Snapshot},
-    },
+use crate::model::{
+    Cause, ConnectionDetails, ConnectionId, DaemonDetails, Description, Details, RouterId, Successor, Totals,
+    Warning,
+    snapshot::{ConnectionState, RouterState, Snapshot},
 };
 
 /// On the control socket, a client that knows only the snapshot reads this as one.
@@ -26,40 +23,48 @@ impl From<Snapshot> for Overview {
     }
 }
 
-/// `schemas/status.json` describes this.
-#[derive(Serialize)]
-struct Printed<'a> {
-    version: &'a str,
-    host: &'a str,
-    ready: bool,
-    drained: bool,
-    problem: &'a Option<String>,
-    links: &'a LinkStates,
-    last_sync: Option<Timestamp>,
-    heartbeat_lag: u64,
-    routers: Vec<PrintedRouter<'a>>,
-    unlisted_routers: &'a [RouterId],
-}
-
-#[derive(Serialize)]
-struct PrintedRouter<'a> {
-    id: RouterId,
-    problem: &'a Option<String>,
-    fenced: Option<FenceCause>,
-    daemon: Option<&'a DaemonDetails>,
-    connections: Vec<PrintedConnection<'a>>,
-}
-
-#[derive(Serialize)]
-struct PrintedConnection<'a> {
-    #[serde(flatten)]
-    state: &'a ConnectionState,
-    warnings: &'a [Warning],
-    standby_for: Option<ConnectionId>,
-    inherited: Option<Successor>,
-}
-
 impl Overview {
+    pub fn connections(&self) -> impl Iterator<Item = (&RouterState, &ConnectionState)> {
+        let routers = self.snapshot.routers.iter();
+        routers.flat_map(|router| router.connections.iter().map(move |connection| (router, connection)))
+    }
+
+    pub fn descriptions(&self) -> Vec<Description> {
+        let describe = |(router, connection): (&RouterState, &ConnectionState)| Description {
+            id: connection.id,
+            name: connection.name.clone(),
+            peer: connection.peer.clone(),
+            project: connection.project.clone(),
+            service: connection.service,
+            router: router.id,
+        };
+        self.connections().map(describe).collect()
+    }
+
+    /// Leaves out the other connections, and the routers that then have none.
+    pub fn retain(&mut self, is_kept: impl Fn(&ConnectionState) -> bool) {
+        for router in &mut self.snapshot.routers {
+            router.connections.retain(&is_kept);
+        }
+        self.snapshot.routers.retain(|router| !router.connections.is_empty());
+    }
+
+    /// An agent of an earlier release sends none.
+    pub fn details_of(&self, id: ConnectionId) -> Option<&ConnectionDetails> {
+        self.details.connections.get(&id)
+    }
+
+    pub fn cause_of(&self, connection: &ConnectionState) -> Option<Cause> {
+        self.details_of(connection.id)
+            .and_then(|details| details.cause)
+            .or(connection.reason.map(Cause::from))
+    }
+
+    /// Returns `None` if the firewall has no counters for the connection, or they could not be read.
+    pub fn totals_of(&self, router: RouterId, id: ConnectionId) -> Option<Totals> {
+        self.details.counters.get(&router)?.connections.get(&id).copied()
+    }
+
     pub fn warnings_of(&self, id: ConnectionId) -> &[Warning] {
         self.details.warnings.get(&id).map_or(&[], Vec::as_slice)
     }
@@ -76,49 +81,5 @@ impl Overview {
 
     pub fn daemon_of(&self, id: RouterId) -> Option<&DaemonDetails> {
         self.details.daemons.get(&id)
-    }
-
-    /// serde_json leaves DEL, the C1 controls and the marks that reorder text as they are, so they become `\u`
-    /// escapes here: a parser reads the same value, and a terminal shows it as text.
-    pub fn json(&self) -> serde_json::Result<String> {
-        let mut json = String::new();
-        for character in serde_json::to_string_pretty(&self.printed())?.chars() {
-            // Only the layout has line ends, since serde_json escapes those in strings.
-            if character != '\n' && needs_escape(character) {
-                json += &format!("\\u{:04x}", u32::from(character));
-            } else {
-                json.push(character);
-            }
-        }
-        Ok(json + "\n")
-    }
-
-    fn printed(&self) -> Printed<'_> {
-        let snapshot = &self.snapshot;
-        let connection = |state| PrintedConnection {
-            state,
-            warnings: self.warnings_of(state.id),
-            standby_for: self.standby_for(state.id),
-            inherited: self.successor_of(state.id),
-        };
-        let routers = snapshot.routers.iter().map(|router| PrintedRouter {
-            id: router.id,
-            problem: &router.problem,
-            fenced: self.details.fences.get(&router.id).copied(),
-            daemon: self.daemon_of(router.id),
-            connections: router.connections.iter().map(connection).collect(),
-        });
-        Printed {
-            version: &snapshot.version,
-            host: &snapshot.host,
-            ready: snapshot.ready,
-            drained: self.details.is_drained,
-            problem: &snapshot.problem,
-            links: &snapshot.links,
-            last_sync: snapshot.last_sync,
-            heartbeat_lag: snapshot.heartbeat_lag,
-            routers: routers.collect(),
-            unlisted_routers: &snapshot.unlisted_routers,
-        }
     }
 }

@@ -5,13 +5,17 @@ use jiff::Timestamp;
 use super::{
     Overview,
     table::{Style, Style::Plain, Table},
+    units::{age, list, size},
 };
 use crate::model::{
-    DaemonDetails, Established, Status, Successor,
+    Cause, ConnectionDetails, DaemonDetails, Stranger, Successor,
     snapshot::{ConnectionState, RouterState},
 };
 
-pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool) -> String {
+pub(crate) const NO_ROUTER: &str = "No router with a VPN connection is on this chassis.";
+
+/// `if_empty` is what to say when the overview has no router.
+pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool, if_empty: &str) -> String {
     let snapshot = &overview.snapshot;
     let mut links = Table::default();
     links.note(&match &snapshot.problem {
@@ -20,6 +24,9 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool)
     });
     if overview.details.is_drained {
         links.note("The chassis is drained, and gets no router until `undrain`.");
+    }
+    if let Some(problem) = &overview.details.history_problem {
+        links.note(&format!("The history is not being recorded: {problem}"));
     }
     links.note("");
     links.row(["LINK", "STATE", "FOR", "DETAIL"].map(|title| (title, Style::Bold)));
@@ -46,7 +53,7 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool)
     }
     if snapshot.routers.is_empty() {
         routers.note("");
-        routers.note("No router with a VPN connection is on this chassis.");
+        routers.note(if_empty);
     }
     for id in &snapshot.unlisted_routers {
         routers
@@ -64,28 +71,35 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
     for note in overview.daemon_of(router.id).into_iter().flat_map(daemon_notes) {
         table.note(&format!("  {note}"));
     }
+    for Stranger { address, attempts, last_attempt } in
+        overview.details.strangers.get(&router.id).into_iter().flatten()
+    {
+        let last = age(*last_attempt, now);
+        table.note(&format!(
+            "  Attempts from {address}, which matches no connection: {attempts}, the last {last} ago"
+        ));
+    }
     table.row(
         ["CONNECTION", "PROJECT", "PEER", "STATE", "FOR", "IN", "OUT"].map(|title| (title, Style::Bold)),
     );
     for connection in &router.connections {
-        let style = match connection.status {
-            Status::Active => Style::Green,
-            Status::Down => Style::Yellow,
-            Status::Error => Style::Red,
-        };
-        let bytes = |count: fn(&Established) -> u64| {
-            connection.tunnel.as_ref().map_or("-".into(), |tunnel| size(count(tunnel)))
-        };
+        let totals =
+            overview.totals_of(router.id, connection.id).map(|totals| [totals.bytes_in, totals.bytes_out]);
+        let of_sas = connection.tunnel.as_ref().map(|tunnel| [tunnel.bytes_in, tunnel.bytes_out]);
+        let [received, sent] = totals.or(of_sas).map_or(["-".into(), "-".into()], |bytes| bytes.map(size));
         table.row([
             (connection.id.to_string(), Plain),
             (connection.project.clone(), Plain),
             (connection.peer.clone().unwrap_or("-".into()), Plain),
-            (connection.status.to_string(), style),
+            (connection.status.to_string(), connection.status.into()),
             (age(connection.since, now), Plain),
-            (bytes(|tunnel| tunnel.bytes_in), Plain),
-            (bytes(|tunnel| tunnel.bytes_out), Plain),
+            (received, Plain),
+            (sent, Plain),
         ]);
-        for note in notes(connection) {
+        let course = overview.details_of(connection.id).map(|details| course(connection, details, now));
+        for note in
+            notes(connection, overview.cause_of(connection)).into_iter().chain(course.unwrap_or_default())
+        {
             table.note(&format!("    {note}"));
         }
         if let Some(successor) = overview.successor_of(connection.id) {
@@ -120,17 +134,17 @@ fn daemon_notes(daemon: &DaemonDetails) -> Vec<String> {
     [format!("Daemon: {} {}, {sandbox}", daemon.program, daemon.version)].into_iter().chain(stale).collect()
 }
 
-fn notes(connection: &ConnectionState) -> Vec<String> {
+fn notes(connection: &ConnectionState, cause: Option<Cause>) -> Vec<String> {
     let mut notes = Vec::new();
     if !connection.name.is_empty() {
         notes.push(format!("Name: {}", connection.name));
     }
-    if let Some(reason) = connection.reason {
+    if let Some(reason) = cause {
         notes.push(format!(
             "Reason: {reason}{}",
             connection.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"))
         ));
-        notes.extend(connection.advice.clone());
+        notes.push(reason.advice().into());
     }
     let Some(tunnel) = &connection.tunnel else { return notes };
     let nat = if tunnel.nat_traversal { "NAT-T" } else { "no NAT-T" };
@@ -154,22 +168,20 @@ fn notes(connection: &ConnectionState) -> Vec<String> {
     notes
 }
 
-fn age(since: Timestamp, now: Timestamp) -> String {
-    match now.duration_since(since).as_secs().max(0) {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds @ ..86400 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{}d{:02}h", seconds / 86400, seconds % 86400 / 3600),
-    }
-}
-
-fn size(bytes: u64) -> String {
-    match (bytes.max(1).ilog2() / 10).min(4) {
-        0 => format!("{bytes} B"),
-        power => format!(
-            "{:.1} {}",
-            bytes as f64 / 1024f64.powi(power as i32),
-            ["KiB", "MiB", "GiB", "TiB"][power as usize - 1]
-        ),
-    }
+/// Returns the notes that say where a connection leads, what it did last and what it does next.
+fn course(connection: &ConnectionState, details: &ConnectionDetails, now: Timestamp) -> Vec<String> {
+    let real_peer = details.real_peer().or(details.peer_address).map(|address| address.to_string());
+    let (local, peer) = (&details.local_subnets, &details.peer_subnets);
+    let last_drop = details.last_drop.as_ref();
+    let notes = [
+        (!local.is_empty()).then(|| format!("Subnets: {} to {}", list(local), list(peer))),
+        real_peer
+            .filter(|real| Some(real) != connection.peer.as_ref())
+            .map(|real| format!("Peer's address: {real}")),
+        details.next_attempt.map(|time| format!("Next attempt: in {}", age(now, time))),
+        details.next_rekey().map(|time| format!("Next rekey: in {}", age(now, time))),
+        last_drop
+            .map(|drop| format!("Last drop: {} ago, {} ({})", age(drop.time, now), drop.reason, drop.detail)),
+    ];
+    notes.into_iter().flatten().collect()
 }

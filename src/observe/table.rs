@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::logging::escape;
+use crate::{logging::escape, model::Status};
 
 /// An ANSI style.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,6 +12,16 @@ pub enum Style {
     Red = 31,
     Green = 32,
     Yellow = 33,
+}
+
+impl From<Status> for Style {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Active => Self::Green,
+            Status::Down => Self::Yellow,
+            Status::Error => Self::Red,
+        }
+    }
 }
 
 enum Line {

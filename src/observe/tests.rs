@@ -13,11 +13,11 @@ use crate::model::{
 
 const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
 
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     "2026-12-01T12:00:00Z".parse().unwrap()
 }
 
-fn state(n: u8, reason: Option<Reason>) -> ConnectionState {
+pub fn state(n: u8, reason: Option<Reason>) -> ConnectionState {
     let tunnel = Established {
         sa_count: 1,
         ike_algorithms: "IKE_SUITE".into(),
@@ -43,7 +43,7 @@ fn state(n: u8, reason: Option<Reason>) -> ConnectionState {
     }
 }
 
-fn snapshot(connections: Vec<ConnectionState>) -> Snapshot {
+pub fn snapshot(connections: Vec<ConnectionState>) -> Snapshot {
     let up = LinkState { up: true, since: now() - Duration::from_secs(90_000), detail: None };
     let down = LinkState { up: false, since: now(), detail: Some("refused".into()) };
     Snapshot {
@@ -147,7 +147,7 @@ fn with_every_warning(snapshot: Snapshot) -> Overview {
 #[test]
 fn a_warning_shows_in_every_view_of_its_own_connection() {
     let overview = with_every_warning(snapshot(vec![state(1, None), state(2, None)]));
-    let table = show_overview(&overview, now(), false);
+    let table = show_overview(&overview, now(), false, "");
     assert_eq!(table.matches("    Warning: in-the-clear: a\"} 1\\n\\u{1b}[2J\\\n").count(), 1, "{table}");
 
     let printed: Value = serde_json::from_str(&overview.json().unwrap()).unwrap();
@@ -159,7 +159,7 @@ fn a_warning_shows_in_every_view_of_its_own_connection() {
         [&json!(connection_id(2)), &Value::Null]
     );
 
-    let metrics = Metrics::default().encode_overview(&overview, now());
+    let metrics = Metrics::default().encode_overview(overview, now());
     let series: Vec<_> =
         metrics.lines().filter(|line| line.starts_with("neutron_vpn_connection_warning")).collect();
     assert_eq!(series.len(), WarningKind::ALL.len());

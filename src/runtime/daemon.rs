@@ -22,7 +22,8 @@ use super::{
     inputs::{Input, Inputs},
     memory,
     pass_thread::PassThread,
-    questions::Responder,
+    questions::{Responder, send_peer_settings},
+    recording::Recording,
     reload::Reloader,
     startup::{self, Started},
     state_folder::StateFolder,
@@ -51,7 +52,7 @@ pub(crate) async fn serve(
 
     let pass_thread = PassThread::start().await?;
     let result = async {
-        let Started { tasks, inputs, performer, responder, ownership } =
+        let Started { tasks, inputs, performer, responder, recording, ownership } =
             startup::start(config, additions, &state_folder, pass_thread.runtime()).await?;
         let mut agent = Agent::new(core_options(config), Instant::now());
         agent.initiates_after_move = additions.initiate_after_move;
@@ -62,6 +63,7 @@ pub(crate) async fn serve(
             inputs,
             performer,
             responder,
+            recording,
             reloader: Reloader::new(arguments, config, additions, log),
             watchdog: Watchdog::new(pass_thread.runtime().clone()),
             has_garbage: false,
@@ -69,6 +71,7 @@ pub(crate) async fn serve(
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         main_loop.run().await?;
         main_loop.finish_passes(config.graceful_shutdown_timeout).await;
+        main_loop.recording.finish().await;
         Ok(())
     }
     .await;
@@ -95,6 +98,7 @@ struct MainLoop {
     inputs: Inputs,
     performer: Performer,
     responder: Responder,
+    recording: Recording,
     reloader: Reloader,
     watchdog: Watchdog,
     /// A fetch has freed memory that the allocator still holds.
@@ -123,6 +127,7 @@ impl MainLoop {
                 effect => self.performer.perform(effect),
             }
         }
+        self.recording.record(self.agent.take_journal());
         let ownership = self.agent.ownership();
         if *self.ownership.borrow() != ownership {
             self.ownership.send_replace(ownership);
@@ -172,6 +177,7 @@ impl MainLoop {
                 self.agent.handle_ownership(event, now);
             }
             Input::Asked(asked) => self.responder.receive(asked, &mut self.agent, now),
+            Input::AskedForSettings(request) => send_peer_settings(request, &self.agent),
             Input::Reap => namespace::reap(),
             Input::Reload => self.reloader.request(),
             Input::Stop => return ControlFlow::Break(()),

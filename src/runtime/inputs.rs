@@ -13,7 +13,7 @@ use tokio::{
 use crate::{
     agent::Event,
     model::{Notice, OwnershipEvent, RouterId},
-    observe::Asked,
+    observe::{Asked, SettingsRequest},
 };
 
 /// Up to this many inputs are handled before the core is asked what to do about them.
@@ -24,6 +24,7 @@ pub enum Input {
     Notice(RouterId, Notice),
     Ownership(OwnershipEvent),
     Asked(Asked),
+    AskedForSettings(SettingsRequest),
     /// A child process has ended.
     Reap,
     Reload,

@@ -11,6 +11,7 @@ mod memory;
 mod ownership;
 mod pass_thread;
 mod questions;
+mod recording;
 mod reload;
 mod startup;
 mod state_folder;

@@ -8,11 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::wall_clock::WallClock;
+use super::{recording::Recording, wall_clock::WallClock};
 use crate::{
     agent::{Agent, Event, ResetOutcome},
-    model::{ConnectionId, Details},
-    observe::{Answer, Asked, Logs, Question, peer_config},
+    model::{ConnectionId, Details, snapshot::Snapshot},
+    observe::{Answer, Asked, PeerSettings, Question, SettingsRequest, peer_config},
 };
 
 /// A request for the status waits this long for fresh counters, and then gets the last ones.
@@ -20,7 +20,7 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Responder {
     clock: WallClock,
-    ike_logs: Arc<Mutex<Logs>>,
+    recording: Recording,
     details: Arc<Mutex<Details>>,
     /// These requests for the status wait for fresh counters. The oldest is first.
     waiting: Vec<StatusRequest>,
@@ -32,8 +32,8 @@ struct StatusRequest {
 }
 
 impl Responder {
-    pub fn new(ike_logs: Arc<Mutex<Logs>>, details: Arc<Mutex<Details>>) -> Self {
-        Self { clock: WallClock::read(), ike_logs, details, waiting: Vec::new() }
+    pub fn new(recording: Recording, details: Arc<Mutex<Details>>) -> Self {
+        Self { clock: WallClock::read(), recording, details, waiting: Vec::new() }
     }
 
     pub fn receive(&mut self, Asked { question, reply }: Asked, agent: &mut Agent, now: Instant) {
@@ -45,11 +45,11 @@ impl Responder {
             }
             Question::Health => Answer::Health { problem: agent.why_not_ready() },
             Question::Logs(id) | Question::PeerConfig { id, .. } if !agent.has_connection(id) => unknown(id),
-            Question::Logs(id) => Answer::Text(self.ike_logs.lock().show(id)),
+            Question::Logs(id) => Answer::Text(self.recording.logs.lock().show(id)),
             Question::Reset(id) => reset(id, agent, now),
             Question::PeerConfig { id, swanctl_only } => match agent.tunnel(id) {
                 Some(tunnel) => Answer::Text(peer_config(id, &tunnel, swanctl_only)),
-                None => Answer::Refused(format!("connection {id} has no usable settings; `status` says why")),
+                None => Answer::Refused(unusable(id)),
             },
         };
         let _nobody_waits = reply.send(answer);
@@ -61,11 +61,25 @@ impl Responder {
         if now < deadline && agent.is_looking() {
             return;
         }
-        *self.details.lock() = agent.details();
         self.clock.correct(WallClock::read());
         let clock = |instant| self.clock.time_of(instant);
+        let details =
+            Details { history_problem: self.recording.recorder.problem(), ..agent.details(&clock, now) };
+        let mut snapshot = agent.snapshot(&clock);
+        self.go_back_past_restarts(&mut snapshot, &details);
+        *self.details.lock() = details;
         for request in self.waiting.drain(..) {
-            let _nobody_waits = request.reply.send(Answer::Status(Box::new(agent.snapshot(&clock))));
+            let _nobody_waits = request.reply.send(Answer::Status(Box::new(snapshot.clone())));
+        }
+    }
+
+    /// The core knows a connection only since the agent started.
+    fn go_back_past_restarts(&self, snapshot: &mut Snapshot, details: &Details) {
+        for connection in snapshot.routers.iter_mut().flat_map(|router| &mut router.connections) {
+            if details.connections.get(&connection.id).is_some_and(|details| details.is_as_found) {
+                connection.since =
+                    self.recording.recorder.earlier_since(connection.id).unwrap_or(connection.since);
+            }
         }
     }
 
@@ -75,8 +89,18 @@ impl Responder {
 
     pub fn forget_departed_connections(&self, agent: &Agent) {
         let connections = agent.connections();
-        self.ike_logs.lock().retain(&connections);
+        self.recording.logs.lock().retain(&connections);
     }
+}
+
+pub fn send_peer_settings((id, reply): SettingsRequest, agent: &Agent) {
+    let known = agent.name_of(id).zip(agent.tunnel(id));
+    let settings = known.map(|(name, tunnel)| PeerSettings::new(id, name, &tunnel));
+    let _nobody_waits = reply.send(settings.ok_or_else(|| unusable(id)));
+}
+
+fn unusable(id: ConnectionId) -> String {
+    format!("connection {id} has no usable settings; `status` says why")
 }
 
 fn unknown(id: ConnectionId) -> Answer {

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream};
-use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{
@@ -21,6 +20,7 @@ use super::{
     inputs::{self, Input, Inputs, Source, from_channel},
     ownership::{peer_handler, run_errands, start_failover},
     questions::Responder,
+    recording::Recording,
     state_folder::StateFolder,
 };
 use crate::{
@@ -28,8 +28,9 @@ use crate::{
     config::{Additions, Config},
     failover::{self, drained},
     heartbeat,
+    history::Recorder,
     model::{Notice, Notify, Ownership, OwnershipEvent, RouterId},
-    observe::{self, Logs, MainLoop, Metrics},
+    observe::{self, MainLoop, Metrics},
     ovsdb::Switch,
     restore::Store,
     router::Routers,
@@ -44,6 +45,7 @@ pub struct Started {
     pub inputs: Inputs,
     pub performer: Performer,
     pub responder: Responder,
+    pub recording: Recording,
     /// The main loop keeps this current.
     pub ownership: watch::Sender<Ownership>,
 }
@@ -62,6 +64,7 @@ pub async fn start(
     let (rpc_sender, rpc_events) = mpsc::unbounded_channel();
     let (question_sender, questions) = mpsc::unbounded_channel();
     let (errand_sender, errands) = mpsc::unbounded_channel();
+    let (settings_sender, settings_requests) = mpsc::unbounded_channel();
     let (ownership_sender, ownership_events) = mpsc::unbounded_channel();
     let ownership = watch::Sender::default();
     let folder = config.ipsec.config_base_dir.clone();
@@ -71,8 +74,9 @@ pub async fn start(
     let (switch, switch_task) = Switch::start(config.switch.clone(), switch_sender);
     let peers = peer_handler(ownership.subscribe(), ownership_sender.clone());
     let (neutron, rpc_task) = rpc::start_with_peers(config.rpc.clone(), rpc_sender, Some(peers));
-    let ike_logs = Arc::default();
-    let notify = route_notices(notice_sender, Arc::clone(&ike_logs), config.ipsec.detailed_logging);
+    let recording =
+        Recording { recorder: Recorder::start(&folder, additions.history)?, logs: Arc::default() };
+    let notify = route_notices(notice_sender, recording.clone(), config.ipsec.detailed_logging);
     let routers = {
         // The tasks and sockets that the driver makes must belong to the pass thread.
         let _context = pass_runtime.enter();
@@ -90,6 +94,8 @@ pub async fn start(
     let mut main_loop =
         MainLoop::new(question_sender).restarting_with(move |id| restarter.restart_daemon(id));
     main_loop.errands = Some(errand_sender);
+    main_loop.settings = Some(settings_sender);
+    main_loop.logs = recording.logs.clone();
     let control_socket = state_folder.clone().serve(main_loop.clone())?;
     tasks.spawn(control_socket.map(|()| "control socket"));
     let metrics = Metrics::default();
@@ -124,6 +130,7 @@ pub async fn start(
         from_channel(rpc_events, |event| Input::Event(Event::Rpc(event))),
         from_channel(ownership_events, Input::Ownership),
         from_channel(questions, Input::Asked),
+        from_channel(settings_requests, Input::AskedForSettings),
         restored,
     ])?;
     let performer =
@@ -132,7 +139,8 @@ pub async fn start(
         tasks,
         inputs,
         performer,
-        responder: Responder::new(ike_logs, main_loop.details),
+        responder: Responder::new(recording.clone(), main_loop.details),
+        recording,
         ownership,
     })
 }
@@ -141,7 +149,7 @@ pub async fn start(
 /// the main thread.
 fn route_notices(
     core: UnboundedSender<(RouterId, Notice)>,
-    ike_logs: Arc<Mutex<Logs>>,
+    recording: Recording,
     detailed_logging: bool,
 ) -> Notify {
     Arc::new(move |router, notice| {
@@ -149,7 +157,7 @@ fn route_notices(
             if detailed_logging {
                 tracing::info!(target: LOGGER, parent: None, %router, %connection, "IKE: {line}");
             }
-            ike_logs.lock().add(*connection, line);
+            recording.add_message(*connection, line);
         } else {
             let _nobody_listens = core.send((router, notice));
         }

@@ -39,6 +39,7 @@ pub fn takes(spec: &Spec) -> Takes {
         | "rpc_response_max_timeout"
         | "log_rotate_interval"
         | "restore_max_age"
+        | "history_max_age"
         | "ovsdb_timeout"
         | "ovsdb_connection_timeout"
         | "ovsdb_retry_max_interval"
@@ -46,6 +47,7 @@ pub fn takes(spec: &Spec) -> Takes {
         | "rabbit_interval_max" => whole(1, MAX),
         "graceful_shutdown_timeout"
         | "max_logfile_size_mb"
+        | "history_max_size_mb"
         | "max_logfile_count"
         | "resync_interval"
         | "ovsdb_probe_interval"

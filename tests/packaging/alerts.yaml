@@ -139,3 +139,15 @@ tests:
           - {labels: '{alertname="NeutronVpnFailedOver"}', value: 1}
           - {labels: '{alertname="NeutronVpnRoutersMoved"}', value: 1}
           - {labels: '{alertname="NeutronVpnStillDrained"}', value: 1}
+
+  - name: three drops in an hour are flapping, unless someone asked for them
+    interval: 1m
+    input_series:
+      - {series: 'neutron_vpn_connection_drops_total{connection="a", reason="peer-closed"}', values: 0x80 1x5 2x20}
+      - {series: 'neutron_vpn_connection_drops_total{connection="a", reason="expired"}', values: _x90 1x15}
+      - {series: 'neutron_vpn_connection_drops_total{connection="b", reason="peer-closed"}', values: 40x80 41x5 42x20}
+      - {series: 'neutron_vpn_connection_drops_total{connection="c", reason="reset"}', values: 0+1x105}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 100m
+        exp_samples: [{labels: '{alertname="NeutronVpnConnectionFlapping", connection="a"}', value: 1}]

@@ -45,8 +45,13 @@ impl Agent {
         let has_daemon = matches!(self.routers.lifecycle(id), Lifecycle::Leftover(Trace::Running));
         self.routers.apply(id, Change::Listed, now);
         let Some(hosted) = self.routers.hosted_mut(id) else { return };
+        hosted.is_unscheduled = false;
         let has_begun = hosted.transit.details.is_some() || self.passes.has(id);
-        if hosted.update(router, now) && (has_daemon || has_begun) {
+        if !hosted.update(router, now) {
+            return;
+        }
+        self.journal.list(id, &hosted.router);
+        if has_daemon || has_begun {
             self.passes.request(id, Depth::Full);
         }
     }

@@ -13,8 +13,9 @@ use crate::{
         events::Trace,
         lifecycle::{Change, Lifecycle},
         state::{Agent, LOGGER},
+        tracker::Tracker,
     },
-    model::{Depth, Notice, Outcome, Router, RouterId, Transit},
+    model::{self, Depth, Notice, Outcome, Router, RouterId, Transit},
 };
 
 /// A full pass this often repairs drift that raises no event.
@@ -46,12 +47,17 @@ impl Agent {
                 let replace_at = hosted.lose_daemon(now);
                 self.passes.request_at(id, replace_at);
             }
-            Notice::Failed(connection, failure) => {
+            Notice::Sightings(sightings) => hosted.details.sightings = sightings,
+            Notice::Failed(connection, _)
+            | Notice::Logged(connection, _)
+            | Notice::Ending(connection, ..)
+            | Notice::Interrupted(connection)
+            | Notice::Rekeyed { connection, .. }
+            | Notice::Quoted(connection, _) => {
                 if let Some(tracker) = hosted.trackers.get_mut(&connection) {
-                    tracker.failed(failure, now);
+                    tell_connection(tracker, notice, now);
                 }
             }
-            Notice::Logged(..) => {}
         }
     }
 
@@ -79,6 +85,7 @@ impl Agent {
         let Some(hosted) = self.routers.hosted_mut(id) else { return };
         info!(target: LOGGER, router = %id, "restoring a router from disk until Neutron answers");
         hosted.update(router, now);
+        self.journal.list(id, &hosted.router);
         hosted.transit.set_details(transit);
         hosted.wake(now);
         self.passes.request(id, Depth::Full);
@@ -107,5 +114,18 @@ impl Agent {
         if !is_repeated && self.links.switch.is_up() {
             warn!(target: LOGGER, router = %id, "{failure}; trying again");
         }
+    }
+}
+
+fn tell_connection(tracker: &mut Tracker, notice: Notice, now: Instant) {
+    match notice {
+        Notice::Failed(_, failure) => tracker.failed(failure, now),
+        Notice::Ending(_, cause, words) => tracker.continuity.hear(cause, &words, now),
+        Notice::Interrupted(_) => tracker.interrupted(now),
+        Notice::Rekeyed { is_ike, .. } => {
+            tracker.continuity.changes.push((now, model::Change::Rekey { is_ike }))
+        }
+        Notice::Quoted(_, quote) => tracker.attempts.hear(quote, now),
+        _ => {}
     }
 }

@@ -35,6 +35,9 @@ impl Agent {
             RpcEvent::Added(routers) => self.expect_routers(routers, now),
             RpcEvent::Removed(router) => {
                 self.fetcher.mark_removed(router);
+                if let Some(hosted) = self.routers.hosted_mut(router) {
+                    hosted.is_unscheduled = true;
+                }
                 if self.links.can_call {
                     self.remove(router, now);
                 } else {

@@ -12,7 +12,7 @@ use super::{
     lifecycle::Change,
     state::{Agent, LOGGER},
 };
-use crate::model::{Depth, RouterId};
+use crate::model::{Depth, Entry, RouterId};
 
 impl Agent {
     /// Takes in one event. The caller calls `advance` after a batch of them.
@@ -65,9 +65,14 @@ impl Agent {
             return;
         }
         tracing::info!(target: LOGGER, router = %id, "the router is no longer on this chassis");
-        if let Some(hosted) = self.routers.hosted(id) {
+        let mut has_moved = false;
+        if let Some(hosted) = self.routers.hosted_mut(id) {
             self.reporter.forget(id, &hosted.router);
+            self.journal.collect(id, hosted);
+            has_moved =
+                hosted.is_unscheduled || hosted.kept_until.is_some() || hosted.unbound_since.is_some();
         }
+        self.journal.add(if has_moved { Entry::MovedAway(id) } else { Entry::Listed(id, Vec::new()) });
         self.admission.forget(id);
         self.routers.apply(id, Change::Removed, now);
         self.passes.request(id, Depth::Full);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     agent::{state::Agent, tracker::ResetOutcome},
-    model::{ConnectionId, Depth},
+    model::{Change, ChangeKind, ConnectionId, Depth, Entry},
 };
 
 /// Counters that are newer than this are not read again for a viewer.
@@ -35,6 +35,8 @@ impl Agent {
             self.routers.all_hosted_mut().find(|(_, hosted)| hosted.trackers.contains_key(&connection))?;
         let outcome = hosted.trackers.get_mut(&connection)?.reset(hosted.daemon.is_answering());
         if outcome.is_accepted() {
+            let change = Change::Act(ChangeKind::Reset, "an operator ran `reset`".into());
+            self.journal.add(Entry::Changed(connection, now, change));
             hosted.wake(now);
             self.passes.request(id, Depth::Tunnels);
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    model::{DpdAction, Failure, Order, Reason},
+    model::{DpdAction, Failure, Order, Quote, Reason},
     retry::Backoff,
 };
 
@@ -14,11 +14,15 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const STABLE: Duration = Duration::from_secs(30);
 /// A daemon's words are cut to this many characters, because a peer may have chosen a part of them.
 const MAX_WORDS_LENGTH: usize = 240;
+/// A peer that no longer says something may have been mended meanwhile.
+const QUOTE_LASTS: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub struct Attempts {
     pub due: Instant,
     pub failure: Option<Failure>,
+    /// What the peer last said, and when. It outlasts our own attempts, in which the peer only refuses.
+    quote: Option<(Quote, Instant)>,
     /// While an attempt awaits its answer, this is when to try again should the peer refuse.
     retry_at: Option<Instant>,
     /// An attempt has been made since the last success.
@@ -36,6 +40,7 @@ impl Attempts {
         Self {
             due: now,
             failure: None,
+            quote: None,
             retry_at: None,
             has_tried: false,
             has_dropped: false,
@@ -46,6 +51,22 @@ impl Attempts {
 
     pub fn reason(&self) -> Option<Reason> {
         self.failure.as_ref().map(|failure| failure.reason)
+    }
+
+    pub fn quote(&self, now: Instant) -> Option<&Quote> {
+        self.quote.as_ref().filter(|(_, heard)| now < *heard + QUOTE_LASTS).map(|(quote, _)| quote)
+    }
+
+    /// `None` means that the peer has given the right identity, and so has got past every fault before that.
+    pub fn hear(&mut self, quote: Option<Quote>, now: Instant) {
+        match quote {
+            Some(quote) => self.quote = Some((quote, now)),
+            None => {
+                let comes_later =
+                    |(quote, _): &(Quote, _)| matches!(quote, Quote::Subnets { .. } | Quote::IpsecOffer(_));
+                self.quote = self.quote.take().filter(comes_later);
+            }
+        }
     }
 
     pub fn fruitless(&self) -> Option<(Reason, &'static str)> {
@@ -99,6 +120,7 @@ impl Attempts {
     pub fn succeeded(&mut self, now: Instant) {
         self.due = now;
         self.failure = None;
+        self.quote = None;
         self.fruitless = None;
         self.retry_at = None;
         self.has_tried = false;

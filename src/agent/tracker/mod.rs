@@ -1,6 +1,7 @@
 //! One connection: what is wanted of it, what was seen of it, and which order its daemon gets next.
 
 mod attempts;
+mod continuity;
 mod lookup;
 mod reset;
 mod verdict;
@@ -8,10 +9,11 @@ mod verdict;
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use crate::model::{
-    Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel, Wanted,
-    is_any_peer,
+    Cause, Established, Failure, HostName, Invalid, Observed, Order, PeerAddress, Reason, Settings, Tunnel,
+    Wanted, is_any_peer,
 };
 use attempts::Attempts;
+use continuity::Continuity;
 use lookup::Lookup;
 use reset::Reset;
 use verdict::{GRACE, Verdict};
@@ -42,8 +44,7 @@ pub struct Tracker {
     reset: Reset,
     /// A connection has no verdict until its first attempt has ended.
     pub verdict: Option<Verdict>,
-    /// When the verdict's reason last changed.
-    pub verdict_since: Instant,
+    pub continuity: Continuity,
 }
 
 impl Tracker {
@@ -61,7 +62,7 @@ impl Tracker {
             failure_stands_until: now,
             reset: Reset::None,
             verdict: None,
-            verdict_since: now,
+            continuity: Continuity::new(now),
         }
     }
 
@@ -77,6 +78,13 @@ impl Tracker {
         if after != before {
             self.seen = None;
             self.attempts = Attempts::new(now);
+            match (is_enabled, before) {
+                (false, _) => self.continuity.expect_drop(Cause::DISABLED, "admin_state_up was set to false"),
+                (true, Some(_)) => {
+                    self.continuity.expect_drop(Cause::Edited, "an edit ended the SAs of the old settings")
+                }
+                (true, None) => {}
+            }
         }
         if !matches!(after, Some(Wanted::Run(_))) {
             self.reset = Reset::None;
@@ -177,6 +185,7 @@ impl Tracker {
 
     /// A connection that is up ignores most failures, since it also hears those of others on its IKE SA.
     pub fn failed(&mut self, failure: Failure, now: Instant) {
+        self.continuity.hear(failure.reason.into(), &failure.words, now);
         if self.lacks_own_sa() || failure.reason == Reason::DeadPeer {
             self.attempts.failed(failure);
             self.failure_stands_until = now + GRACE;
@@ -200,6 +209,7 @@ impl Tracker {
         if self.reset == Reset::Requested {
             self.reset = Reset::Ordered;
             self.attempts = Attempts::new(now);
+            self.continuity.expect_drop(Cause::Reset, "an operator reset the connection");
             Some(Order::Close)
         } else if may_initiate && self.is_attempt_due(now) {
             self.may_initiate_once = false;
@@ -209,11 +219,28 @@ impl Tracker {
         }
     }
 
+    /// The new SA has been listed, so a connection that was never seen without one is still up.
+    pub fn interrupted(&mut self, now: Instant) {
+        self.continuity.interrupted(now);
+        if self.established().is_some() {
+            self.continuity.observe(true, now);
+        }
+    }
+
+    pub fn lose_daemon(&mut self) {
+        self.continuity.expect_drop(Cause::LOCAL_FAILURE, "the IPsec daemon ended, or stopped answering");
+    }
+
     /// Takes in what a pass saw, which is `None` if no daemon could be asked.
     pub fn observe(&mut self, seen: Option<Observed>, now: Instant) {
         let before = self.established().is_some();
         let after = matches!(seen, Some(Observed::Up(_)));
         self.may_initiate_once &= !after;
+        match seen {
+            None => self.lose_daemon(),
+            Some(Observed::Refused(_)) => self.continuity.lose_sight(),
+            Some(_) => self.continuity.observe(after, now),
+        }
         match (before, after) {
             // The next daemon to answer knows nothing of earlier attempts.
             (false, false) if seen.is_none() => self.attempts.due = now,

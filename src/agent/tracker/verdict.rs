@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Tracker;
-use crate::model::{Observed, Reason, Status, is_any_peer};
+use crate::model::{Cause, Observed, Reason, Standing, Status, is_any_peer};
 
 /// How long a connection without an SA or a failure keeps its status. It covers a first negotiation, a
 /// replaced daemon, and a peer that reauthenticates by hanging up first.
@@ -14,15 +14,21 @@ pub struct Verdict {
     /// A connection that is up has no reason.
     pub reason: Option<Reason>,
     pub detail: Option<String>,
+    /// The peer has ended the tunnel, for which `reason` has no word.
+    is_closed_by_peer: bool,
 }
 
 impl Verdict {
-    const UP: Self = Self { reason: None, detail: None };
+    const UP: Self = Self { reason: None, detail: None, is_closed_by_peer: false };
 
     /// Makes a detail of the parts that are not empty.
     fn because(reason: Reason, parts: &[&str]) -> Self {
         let parts: Vec<_> = parts.iter().copied().filter(|part| !part.is_empty()).collect();
-        Self { reason: Some(reason), detail: (!parts.is_empty()).then(|| parts.join("; ")) }
+        Self { reason: Some(reason), detail: (!parts.is_empty()).then(|| parts.join("; ")), ..Self::UP }
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        if self.is_closed_by_peer { Some(Cause::PeerClosed) } else { self.reason.map(Cause::from) }
     }
 
     pub fn status(&self) -> Status {
@@ -46,10 +52,9 @@ impl Tracker {
     /// Returns whether the status or its reason has changed. A new detail alone does not count.
     pub fn update_verdict(&mut self, router: RouterHealth, now: Instant) -> bool {
         let Some(verdict) = self.present_verdict(router, now) else { return false };
-        let has_changed = self.verdict.as_ref().is_none_or(|old| old.reason != verdict.reason);
-        if has_changed {
-            self.verdict_since = now;
-        }
+        let has_changed = self.verdict.as_ref().is_none_or(|old| old.cause() != verdict.cause());
+        let standing = Standing { status: verdict.status(), cause: verdict.cause() };
+        self.continuity.conclude(standing, verdict.detail.as_deref(), now);
         self.verdict = Some(verdict);
         has_changed
     }
@@ -90,12 +95,16 @@ impl Tracker {
         if !router.ports_are_bound {
             is_grace_over.then(|| because(Reason::PortNotBound))
         } else if let Some(failure) = &self.attempts.failure {
-            Some(Verdict::because(failure.reason, &[lookup_error, &failure.words]))
+            let quote = self.attempts.quote(now).filter(|quote| quote.reason() == failure.reason);
+            let quote = quote.map(ToString::to_string).unwrap_or_default();
+            Some(Verdict::because(failure.reason, &[lookup_error, &quote, &failure.words]))
         } else if self.initiates() {
-            let verdict = match self.attempts.fruitless() {
+            let mut verdict = match self.attempts.fruitless() {
                 Some((reason, why)) => Verdict::because(reason, &[lookup_error, why]),
                 None => because(Reason::Connecting),
             };
+            verdict.is_closed_by_peer =
+                verdict.reason != Some(Reason::NoResponse) && self.continuity.was_closed_by_peer();
             is_grace_over.then_some(verdict)
         } else {
             let was_up = self.status() == Some(Status::Active);

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::remarks;
 use crate::{
-    drivers::events::Meaning,
-    model::{Reason, owner},
+    drivers::events::{Meaning, Remark},
+    model::{Quote, Reason, owner},
 };
 
 /// These are the starts of lines. Peers choose what follows, so matching anywhere would let them choose the reason.
@@ -84,6 +85,16 @@ impl Context {
             return Meaning::Failed(Reason::AuthenticationFailed);
         }
         meaning(line)
+    }
+
+    pub fn remark(&self, ike: u64, line: &str) -> Option<Remark> {
+        // These are the first messages of IKEv2 and of main mode that go to the new port.
+        let is_unanswered =
+            ["retransmit 2 of request with message ID 1", UNANSWERED_IDENTITY].contains(&line);
+        if is_unanswered && self.0.contains(&ike) {
+            return Some(Remark::Quote(Quote::SilentOnNatPort));
+        }
+        remarks::remark(line)
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod installation;
 pub mod limits;
 pub mod log;
+mod remarks;
 
 use std::net::IpAddr;
 

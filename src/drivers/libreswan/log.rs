@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::status::named;
+use super::{remarks, status::named};
 use crate::{
     drivers::{
         events::{Event, IGNORED_AFTER, LogLine, Meaning},
@@ -74,8 +74,15 @@ impl LogReader for Reader {
                 .rsplit_once(':')
                 .and_then(|(host, _)| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
             let meaning = peer.map_or(Meaning::Other, Meaning::InitiatedBy);
-            let line =
-                LogLine { ike: None, name: String::new(), connection: None, text: text.into(), meaning };
+            let remark = peer.and_then(|peer| remarks::of_packet(text, peer));
+            let line = LogLine {
+                ike: None,
+                name: String::new(),
+                connection: None,
+                text: text.into(),
+                meaning,
+                remark,
+            };
             return vec![Event::Logged(line)];
         }
         let Some((name, (instance, text))) =
@@ -96,7 +103,15 @@ impl LogReader for Reader {
 
         let meaning =
             failure(text, self.half_open.contains(&serial)).map_or_else(|| progress(text), Meaning::Failed);
-        let line = LogLine { ike: None, name: name.into(), connection: Some(id), text: text.into(), meaning };
+        let remark = remarks::remark(text, serial);
+        let line = LogLine {
+            ike: None,
+            name: name.into(),
+            connection: Some(id),
+            text: text.into(),
+            meaning,
+            remark,
+        };
         let mut events = vec![Event::Logged(line)];
         let concerns_child = ["established Child SA", "IPsec SA established", "traffic information"];
         if concerns_child.iter().any(|words| text.contains(words)) {

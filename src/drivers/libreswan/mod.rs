@@ -3,6 +3,7 @@
 mod dialect;
 mod log;
 mod on_demand;
+mod remarks;
 mod status;
 
 use std::{collections::BTreeSet, path::PathBuf, process::Command, time::Duration};

@@ -111,8 +111,10 @@ fn read_sa(id: u64, text: &str, state: &mut State) {
     } else {
         let definition = state.definitions.iter().find(|definition| definition.name == name).cloned();
         let ike = story.rsplit_once('#').and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
+        let timer = |name| story.split_once(name)?.1.split_once("s;")?.0.parse().ok();
         state.children.push(Child {
             id,
+            rekey_in: timer("REKEY in ").or_else(|| timer("REPLACE in ")),
             ike: ike.unwrap_or(0),
             definition: definition.unwrap_or_else(|| Definition::new(name, Vec::new(), Vec::new())),
             is_v1: port_and_state.contains("QUICK"),
@@ -171,6 +173,7 @@ mod tests {
                 (child.peer, &child.definition.remote),
                 ("198.18.0.2".parse().ok(), &nets("10.129.2.0/24"))
             );
+            assert!(state.children.iter().all(|child| (27_000..28_800).contains(&child.rekey_in.unwrap())));
             let mut gcm: Settings = settings(2);
             gcm.ipsec.cipher = "aes-256-gcm-16".parse().unwrap();
             assert!(follows_policy(child, &gcm));

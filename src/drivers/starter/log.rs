@@ -27,8 +27,15 @@ impl LogReader for Reader {
         if meaning == Meaning::Chatter {
             return Vec::new();
         }
-        let line =
-            LogLine { ike: Some(ike), name: name.into(), connection: None, text: text.into(), meaning };
+        let remark = self.0.remark(ike, text);
+        let line = LogLine {
+            ike: Some(ike),
+            name: name.into(),
+            connection: None,
+            text: text.into(),
+            meaning,
+            remark,
+        };
         let mut events = vec![Event::Logged(line)];
         if !name.is_empty() && CHANGES.iter().any(|start| text.starts_with(start)) {
             events.push(Event::SasChanged);

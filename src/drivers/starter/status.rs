@@ -84,10 +84,22 @@ fn labelled(line: &str) -> Option<(&str, char, u64, &str)> {
 
 /// Reads `ESTABLISHED 5 minutes ago`. charon rounds down, so this is the most that the age can be.
 fn age(text: &str) -> Option<u64> {
-    let (count, unit) = text.strip_prefix("ESTABLISHED ")?.split_once(' ')?;
+    let (count, unit) = duration(text.strip_prefix("ESTABLISHED ")?)?;
+    Some((count + 1) * unit - 1)
+}
+
+/// Reads the `5 minutes` at the start of the text, as a count and the seconds in its unit.
+fn duration(text: &str) -> Option<(u64, u64)> {
+    let (count, unit) = text.split_once(' ')?;
     let units = [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86400)];
     let (_, seconds) = units.into_iter().find(|(name, _)| unit.starts_with(name))?;
-    Some((count.parse::<u64>().ok()? + 1) * seconds - 1)
+    Some((count.parse::<u32>().ok()?.into(), seconds))
+}
+
+/// Reads the 6 of `84 bytes_i (1 pkt, 6s ago)`.
+fn idle(text: &str, counter: &str) -> Option<u64> {
+    let (usage, _) = text.split_once(counter)?.1.strip_prefix(" (")?.split_once("s ago)")?;
+    usage.rsplit(' ').next()?.parse().ok()
 }
 
 /// Reads `SPIs: c1a2b3c4_i c5d6e7f8_o`.
@@ -105,6 +117,9 @@ fn add_detail(child: &mut Child, text: &str) {
             |unit| text.split_once(unit).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
         child.algorithms = algorithms(names);
         (child.bytes_in, child.bytes_out) = (count(" bytes_i").unwrap_or(0), count(" bytes_o").unwrap_or(0));
+        child.idle = [" bytes_i", " bytes_o"].map(|counter| idle(text, counter));
+        let rekey_in = text.split_once("rekeying in ").and_then(|(_, rest)| duration(rest));
+        child.rekey_in = rekey_in.map(|(count, unit)| count * unit);
     }
 }
 
@@ -172,6 +187,7 @@ mod tests {
         stronger.ipsec.cipher = "aes-256".parse().unwrap();
         let child = &state.children[0];
         assert!(!follows_policy(child, &stronger));
+        assert_eq!((state.children[1].idle, state.children[1].rekey_in), ([Some(6); 2], Some(55 * 60)));
         assert_eq!(
             (child.peer, &child.definition.remote),
             ("198.18.0.2".parse().ok(), &nets("10.128.20.0/24"))

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::memory::Memory;
+use super::{explanations::explain, memory::Memory};
 use crate::{
     drivers::{
         backend::Abilities,
-        events::{IGNORED_AFTER, LogLine, Meaning},
+        events::{IGNORED_AFTER, LogLine, Meaning, Remark},
         names,
         selection::{Running, Selection},
     },
@@ -55,11 +55,19 @@ impl Exchanges {
         let mut without_history = Exchange::default();
         let exchange = line.ike.map_or(&mut without_history, |ike| self.follow(ike));
         let mut reason = exchange.note(&line.meaning);
+        if let Some(Remark::Unmatched(address)) = line.remark {
+            exchange.initiator = Some(address);
+        }
         let peer = Peer::of(selection, memory, &line.name, exchange.initiator);
         let logged =
             peer.connections.iter().filter(|&&(id, _)| line.connection.is_none_or(|about| about == id));
         let notices = logged.map(|&(id, _)| Notice::Logged(id, line.text.clone())).collect();
         let mut reading = Reading { notices, has_timed_out: false };
+        let is_refused = reason.is_some() || matches!(line.remark, Some(Remark::Unmatched(_)));
+        if is_refused && let Some(address) = exchange.initiator.take_if(|_| peer.connections.is_empty()) {
+            memory.strangers.tried(address, now);
+        }
+        reading.notices.extend(explain(line, &peer.connections, memory));
 
         if let Meaning::Retransmit(count) = line.meaning {
             // An established IKEv1 SA retransmits only a quick mode, which a peer may ignore if it lacks the subnets.

@@ -9,7 +9,8 @@ use std::{
 
 use super::{
     counters::Counters, duplicates::Duplicates, inheritance::Inheritance, pairs::Pairs,
-    redundancy::Redundancy, stalls::Stalls, successors::Successors, turns::Turns,
+    redundancy::Redundancy, stalls::Stalls, strangers::Strangers, successors::Successors, turnover::Turnover,
+    turns::Turns,
 };
 use crate::{
     drivers::{
@@ -34,6 +35,8 @@ pub struct Memory {
     pub redundancy: Redundancy,
     pub turns: Turns,
     pub inheritance: Inheritance,
+    pub turnover: Turnover,
+    pub strangers: Strangers,
     duplicates: Duplicates,
     children: BTreeMap<u64, Sighting>,
     /// The connections that have a child, by the name of its IKE SA, which can outlive whoever gave it that name.
@@ -82,6 +85,7 @@ impl Memory {
         self.successors.note(state);
         self.counters.note(state, now);
         self.redundancy.note(selection, state, now);
+        self.turnover.note(selection, state, now);
         has_changed
     }
 
@@ -107,9 +111,10 @@ impl Memory {
         duplicates.chain(spent).chain(replaced).chain(overdue).collect()
     }
 
-    /// Whether there may be something to renew, to end or to take back a warning about.
+    /// Whether there may be something to renew, to end, to tell or to take back a warning about.
     pub fn needs_pass(&self, state: &State) -> bool {
         self.counters.has_news()
+            || self.turnover.has_notices()
             || self.duplicates.has_excess(state)
             || self.redundancy.has_overtaken(state)
             || !self.inheritance.is_empty()

@@ -6,6 +6,7 @@
 mod choices;
 mod counters;
 mod duplicates;
+mod explanations;
 mod failures;
 mod inheritance;
 mod load_plan;
@@ -22,10 +23,12 @@ mod sa_plan;
 mod sas;
 mod select;
 mod stalls;
+mod strangers;
 mod successors;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod turnover;
 mod turns;
 mod warnings;
 mod watcher;

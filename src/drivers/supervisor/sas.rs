@@ -15,6 +15,7 @@ use crate::{
     },
     model::{
         ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId, Settings,
+        Sightings,
     },
 };
 
@@ -120,7 +121,12 @@ impl<B: Backend> Supervisor<B> {
             (self.common.notify)(job.id, Notice::Details(details));
         }
         let (notify, router) = (self.common.notify.clone(), job.id);
-        daemon.watcher.set_timer(memory.lock().next_look(now), move || notify(router, Notice::PassNeeded));
+        let mut memory = memory.lock();
+        let sightings = Sightings { sas: memory.turnover.sas(), strangers: memory.strangers.0.clone() };
+        for notice in memory.turnover.take_notices().into_iter().chain([Notice::Sightings(sightings)]) {
+            notify(router, notice);
+        }
+        daemon.watcher.set_timer(memory.next_look(now), move || notify(router, Notice::PassNeeded));
     }
 }
 

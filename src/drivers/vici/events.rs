@@ -81,8 +81,8 @@ impl Subscription {
             self.expects_chatter |= begins_liveness_check(&text);
             return None;
         }
-        let name = entry.text("ikesa-name").into();
-        Some(LogLine { ike: Some(ike), name, connection: None, text: text.into(), meaning })
+        let (name, remark) = (entry.text("ikesa-name").into(), self.context.remark(ike, &text));
+        Some(LogLine { ike: Some(ike), name, connection: None, text: text.into(), meaning, remark })
     }
 }
 

@@ -53,6 +53,8 @@ fn child(ike: Section, sa: Section) -> Option<Child> {
         nat_traversal: ike.text("nat-any") == "yes",
         bytes_in: number(sa, "bytes-in"),
         bytes_out: number(sa, "bytes-out"),
+        rekey_in: sa.parsed("rekey-time"),
+        idle: [sa.parsed("use-in"), sa.parsed("use-out")],
     })
 }
 

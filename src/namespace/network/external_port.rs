@@ -7,7 +7,7 @@ use rtnetlink::LinkUnspec;
 
 use super::{observe, ports, prober::Prober};
 use crate::{
-    model::{FenceCause, MacAddress},
+    model::{FenceCause, MacAddress, RouterId},
     namespace::{
         netns::{Namespace, with_own_runtime},
         nft,
@@ -35,7 +35,6 @@ const RECORD: &str = "neutron_vpn 1 fenced ";
 
 pub struct ExternalPort {
     namespace: Namespace,
-    name: String,
     index: u32,
     own: (MacAddress, Ipv4Addr),
     gateway: Option<Ipv4Addr>,
@@ -43,6 +42,27 @@ pub struct ExternalPort {
 }
 
 impl ExternalPort {
+    /// Lists the routers that an earlier agent has left fenced, and those of which that cannot be told.
+    pub async fn fenced_routers() -> Vec<RouterId> {
+        let all = Namespace::list().unwrap_or_default();
+        let has_fence = async |router| {
+            let Some(namespace) = Namespace::open(router)? else { return Ok(false) };
+            namespace.enter()?;
+            anyhow::Ok(
+                observe::links(&observe::connect()?).await?.iter().any(|link| link.alias.starts_with(RECORD)),
+            )
+        };
+        let candidates = all.clone();
+        let search = async move || {
+            let mut fenced = Vec::new();
+            for router in candidates {
+                fenced.extend(has_fence(router).await.unwrap_or(true).then_some(router));
+            }
+            Ok(fenced)
+        };
+        with_own_runtime(search).await.unwrap_or(all)
+    }
+
     /// Returns `None` if the namespace has no such port, or the port no IPv4 address.
     pub async fn open(namespace: Namespace) -> Result<Option<Self>> {
         let inside = namespace.clone();
@@ -59,7 +79,6 @@ impl ExternalPort {
         };
         Ok(Some(Self {
             namespace,
-            name: link.name,
             index: link.index,
             own,
             gateway: routes.iter().filter(|route| route.link == link.index).find_map(|route| ipv4(route.via)),
@@ -81,7 +100,7 @@ impl ExternalPort {
     }
 
     pub async fn prober(&self) -> Result<Prober> {
-        Prober::open(self.namespace.clone(), self.name.clone(), self.own, self.gateway).await
+        Prober::open(&self.namespace, self.own, self.gateway).await
     }
 
     pub fn fence(&self) -> Option<FenceCause> {

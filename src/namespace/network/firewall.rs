@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use rtnetlink::{Handle, LinkUnspec, sys::protocols::NETLINK_NETFILTER};
 use sha2::{Digest, Sha256};
 
-use super::{mtu, plan::Link};
+use super::{counters, mtu, plan::Link};
 use crate::{
-    model::{Subnets, Tunnel},
+    model::{Router, Subnets, Tunnel},
     namespace::{netlink, netns::Namespace, nft, packet_queue},
 };
 
@@ -86,6 +86,7 @@ pub async fn ensure(
     netlink: &Handle,
     lo: &Link,
     (rules, optional): (&str, &[String]),
+    router: &Router,
 ) -> Result<()> {
     let all = rules.to_owned() + &optional.concat();
     let digest = hex::encode(&Sha256::digest(format!("{REMOVAL}{all}"))[..8]);
@@ -108,6 +109,12 @@ pub async fn ensure(
                 tracing::warn!("the firewall lacks an optional part: {error:#}");
             }
         }
+    }
+    // The kernel refuses to delete a counter in the same step as the rules that name it.
+    if let Some(removal) = counters::removal_of_strays(router).ok().filter(|script| !script.is_empty())
+        && let Err(error) = nft::load(program, namespace, &removal).await
+    {
+        tracing::warn!("cannot remove the counters of a deleted connection: {error:#}");
     }
     Ok(netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?)
 }

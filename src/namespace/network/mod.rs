@@ -2,12 +2,18 @@
 
 mod apply;
 mod arp;
+pub(super) mod counters;
+mod counting;
 mod drift;
+mod echo;
 mod external_port;
 mod firewall;
+mod listing;
 mod mtu;
 mod observe;
 mod optional_rules;
+mod packet_socket;
+mod path;
 mod plan;
 mod ports;
 mod prober;
@@ -89,13 +95,17 @@ impl Network {
         let tunnels = job.tunnels();
         let rules = firewall::rules(&tunnels, &subnets, transit.external_mtu, internal_mtu);
         let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
+        let [counting, counting_by_gateway] = counting::rules(job);
         let optional = [
             optional_rules::floods(&tunnels),
             optional_rules::esp_in_udp(),
             optional_rules::replies(redundant),
+            counting,
+            counting_by_gateway,
         ];
         let lo = named(&links, "lo")?;
-        firewall::ensure(&self.nft, ports.namespace, ports.inside, lo, (&rules, &optional)).await?;
+        firewall::ensure(&self.nft, ports.namespace, ports.inside, lo, (&rules, &optional), &job.router)
+            .await?;
         sysctl::enable("ipv4/ip_forward")?;
         sysctl::enable("ipv4/conf/all/forwarding")?;
         if forwards_ipv6 {
@@ -224,7 +234,8 @@ impl Network {
         nft::load(
             &nft::find()?,
             namespace,
-            &[firewall::REMOVAL, early_packets::REMOVAL, external_port::UNFENCING].concat(),
+            &[firewall::REMOVAL, counting::REMOVAL, early_packets::REMOVAL, external_port::UNFENCING]
+                .concat(),
         )
         .await
     }

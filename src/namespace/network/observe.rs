@@ -35,10 +35,14 @@ pub async fn everything(netlink: &Handle) -> Result<Observed> {
             link.addresses.push(address);
         }
     }
+    Ok(Observed { links, routes: routes(netlink).await?.iter().filter_map(AnyRoute::managed).collect() })
+}
+
+pub async fn routes(netlink: &Handle) -> Result<Vec<AnyRoute>> {
     let every_family = RouteMessageBuilder::<IpAddr>::new().build();
-    let routes: Vec<_> =
+    let all: Vec<_> =
         netlink.route().get(every_family).execute().try_collect().await.context("cannot list routes")?;
-    Ok(Observed { links, routes: routes.iter().filter_map(managed_route).collect() })
+    Ok(all.iter().filter_map(parse_route).collect())
 }
 
 /// Lists the links, without their addresses.
@@ -113,14 +117,31 @@ fn configured_address(message: &AddressMessage) -> Option<(u32, IpNet)> {
     })
 }
 
-/// The agent manages the main table's default routes and `proto static` routes through a gateway.
-fn managed_route(message: &RouteMessage) -> Option<Route> {
-    let header = &message.header;
-    let is_default = header.destination_prefix_length == 0 && header.protocol == RouteProtocol::Boot;
-    if header.table != RouteHeader::RT_TABLE_MAIN || !(is_default || header.protocol == RouteProtocol::Static)
-    {
-        return None;
+pub struct AnyRoute {
+    pub destination: IpNet,
+    pub via: Option<IpAddr>,
+    pub link: Option<u32>,
+    pub metric: u32,
+    pub table: u8,
+    /// The kernel has made it for an address.
+    pub is_automatic: bool,
+    protocol: RouteProtocol,
+}
+
+impl AnyRoute {
+    /// The agent manages the main table's default routes and `proto static` routes through a gateway.
+    fn managed(&self) -> Option<Route> {
+        let is_default = self.destination.prefix_len() == 0 && self.protocol == RouteProtocol::Boot;
+        if self.table != RouteHeader::RT_TABLE_MAIN || !(is_default || self.protocol == RouteProtocol::Static)
+        {
+            return None;
+        }
+        Some(Route { destination: self.destination, via: self.via?, link: self.link?, metric: self.metric })
     }
+}
+
+fn parse_route(message: &RouteMessage) -> Option<AnyRoute> {
+    let RouteHeader { address_family, destination_prefix_length, table, protocol, .. } = message.header;
     let ip = |address: &RouteAddress| match *address {
         RouteAddress::Inet(address) => Some(IpAddr::from(address)),
         RouteAddress::Inet6(address) => Some(IpAddr::from(address)),
@@ -139,8 +160,19 @@ fn managed_route(message: &RouteMessage) -> Option<Route> {
             _ => {}
         }
     }
-    let via = via?;
-    let anywhere = if via.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let destination = IpNet::new(destination.unwrap_or(anywhere), header.destination_prefix_length).ok()?;
-    Some(Route { destination, via, link: link?, metric })
+    let anywhere = match address_family {
+        AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+        AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => return None,
+    };
+    let destination = IpNet::new(destination.unwrap_or(anywhere), destination_prefix_length).ok()?;
+    Some(AnyRoute {
+        destination,
+        via,
+        link,
+        metric,
+        table,
+        is_automatic: protocol == RouteProtocol::Kernel,
+        protocol,
+    })
 }

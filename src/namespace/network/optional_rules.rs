@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::firewall::{family, set};
 use crate::{
-    model::{Tunnel, is_any_peer},
+    model::{Discard, Tunnel, is_any_peer},
     namespace::xfrm::{MARKS, nat_port, replies},
 };
 
@@ -52,14 +52,16 @@ pub fn floods(tunnels: &[Tunnel]) -> String {
             let _ = writeln!(of_peers, "        {ip} saddr {} goto ike_of_peers", set(&peers));
         }
     }
+    let counter = Discard::IkeFlood;
     // On port 4500, IKE has four zero bytes where ESP has its SPI.
     format!(
         r#"table inet neutron_vpn {{
+    counter {counter} {{}}
     chain ike_of_peers {{
-        limit rate over 1000/second burst 4000 packets drop
+        limit rate over 1000/second burst 4000 packets counter name "{counter}" drop
     }}
     chain ike {{
-{of_peers}        limit rate over 100/second burst 400 packets drop
+{of_peers}        limit rate over 100/second burst 400 packets counter name "{counter}" drop
     }}
     chain input {{
         type filter hook input priority filter; policy accept;

@@ -1,17 +1,14 @@
 //! Asks with ARP who answers on a router's external network.
 
-use std::{io, net::Ipv4Addr, os::fd::AsRawFd};
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use nix::{ifaddrs::getifaddrs, libc, sys::socket::bind};
-use socket2::{Domain, SockRef, Socket, Type};
+use nix::libc;
+use socket2::SockRef;
 use tokio::{net::UdpSocket, task::spawn_blocking};
 
 use super::arp;
-use crate::{
-    model::MacAddress,
-    namespace::netns::{Namespace, with_own_runtime},
-};
+use crate::{model::MacAddress, namespace::netns::Namespace};
 
 pub enum Answerer {
     OtherOwner,
@@ -19,7 +16,6 @@ pub enum Answerer {
 }
 
 pub struct Prober {
-    /// This is a packet socket. tokio has no type for one, and UDP's sends and receives on any.
     socket: UdpSocket,
     own: (MacAddress, Ipv4Addr),
     gateway: Option<Ipv4Addr>,
@@ -27,16 +23,11 @@ pub struct Prober {
 
 impl Prober {
     pub(super) async fn open(
-        namespace: Namespace,
-        link: String,
+        namespace: &Namespace,
         own: (MacAddress, Ipv4Addr),
         gateway: Option<Ipv4Addr>,
     ) -> Result<Self> {
-        let open = async move || {
-            namespace.enter()?;
-            Ok(arp_socket(&link)?)
-        };
-        Ok(Self { socket: UdpSocket::from_std(with_own_runtime(open).await?.into())?, own, gateway })
+        Ok(Self { socket: namespace.packet_socket(libc::ETH_P_ARP).await?, own, gateway })
     }
 
     pub fn probe_own_address(&self) {
@@ -72,14 +63,4 @@ impl Prober {
         let socket = self.socket.into_std();
         spawn_blocking(|| drop(socket));
     }
-}
-
-fn arp_socket(link: &str) -> io::Result<Socket> {
-    let protocol = i32::from((libc::ETH_P_ARP as u16).to_be());
-    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
-    let mut addresses =
-        getifaddrs()?.filter(|each| each.interface_name == link).filter_map(|each| each.address);
-    let address = addresses.find_map(|address| address.as_link_addr().copied());
-    bind(socket.as_raw_fd(), &address.ok_or(io::ErrorKind::NotFound)?)?;
-    Ok(socket)
 }

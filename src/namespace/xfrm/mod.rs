@@ -3,6 +3,7 @@
 mod digests;
 pub(super) mod early_packets;
 mod inherited;
+mod listing;
 pub(super) mod nat_port;
 pub(super) mod replies;
 mod socket;

@@ -6,6 +6,7 @@ use super::{
     PeerSettings,
     templates::{fill, printable_variables},
 };
+use crate::observe::json;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -41,7 +42,7 @@ pub(crate) fn render(settings: &PeerSettings, format: Format) -> Result<String> 
         Format::Vyos => built_in!("vyos.j2"),
         Format::Libreswan => built_in!("libreswan.j2"),
         Format::Swanctl => SWANCTL,
-        Format::Json => return Ok(serde_json::to_string_pretty(settings)? + "\n"),
+        Format::Json => return Ok(json::pretty(settings)?),
     };
     fill(name, text, printable_variables(settings)?)
 }

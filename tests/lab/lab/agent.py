@@ -20,6 +20,8 @@ from .waiting import PATIENCE, soon, until
 IPSEC_DAEMONS = {"charon", "starter", "pluto"}
 CAPABILITIES = ("net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override")
 UID = 42424
+METRICS_ADDRESS = "127.0.0.1:9797"
+METRICS = f"[vpnagent]\nmetrics_listen = {METRICS_ADDRESS}\n"
 # These run a command with Debian 12's Libreswan 4, and in Debian 13 with strongSwan 6 and Libreswan 5.
 WITH_LIBRESWAN = CLOUD.with_name("libreswan")
 IN_DEBIAN13 = CLOUD.with_name("debian13")
@@ -92,6 +94,21 @@ class Agent:
         """What `status --json` says of the tenant's daemon; nothing if it has none."""
         routers = self.status().get("routers", [])
         return next((router["daemon"] for router in routers if router["id"] == tenant.router.id), None) or {}
+
+    def history(self, tunnel):
+        """The tunnel's summary in `history --json`, with its `events`; nothing if it has none."""
+        report = json.loads(self.ask("history", tunnel.connection.id, "--json").stdout or "{}")
+        return report and {**report["connections"][0], "events": report["events"]}
+
+    def drops(self, tunnel):
+        """The reason of each drop in the tunnel's history."""
+        return [event["reason"] for event in self.history(tunnel).get("events", []) if event["kind"] == "drop"]
+
+    def metric(self, name, *labels):
+        """The values of the series that have all this text in their labels. The agent needs `METRICS`."""
+        text = sh(self.host, f"curl -sf --noproxy '*' http://{METRICS_ADDRESS}/metrics", check=False).stdout
+        series = re.findall(rf"^neutron_vpn_{name}{{(.*)}} (\S+)$", text, re.MULTILINE)
+        return [float(value) for found, value in series if all(label in found for label in labels)]
 
     def reason(self, tunnel):
         return self.shown(tunnel).get("reason")

@@ -85,6 +85,11 @@ def withheld(match):
     return _site_rule(f"{match} drop", "postrouting")
 
 
+def altered(rule):
+    """Has the site apply an nftables rule to its own packets to the external network."""
+    return _site_rule(rule, "postrouting")
+
+
 @contextlib.contextmanager
 def behind_nat():
     """Gives the site a private address, which the external network sees as NAT_ADDRESS.

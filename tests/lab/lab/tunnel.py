@@ -171,6 +171,21 @@ def established(tunnel, vm=None, extra=0):
     return tunnel
 
 
+def renegotiated(tunnel, act):
+    """Does what ends or replaces the tunnel's SAs, and waits until the site has only new ones."""
+    soon(tunnel.children, "the site has an SA", extra=30)
+    before = spis(tunnel) | spis(tunnel)
+    act()
+    soon(lambda: (now := spis(tunnel)) and not now & before, "the site has a new SA", extra=30)
+
+
+def with_peer_subnets(tunnel, cidrs, on_site=None):
+    tunnel.fields["peer_ep_group_id"] = endpoint_group("cidr", cidrs)
+    tunnel.far_end["children"][tunnel.name]["local_ts"] = on_site or cidrs
+    tunnel.configure_site()
+    return tunnel
+
+
 def spis(tunnel):
     return {child["spi-in"] for child in tunnel.children()}
 

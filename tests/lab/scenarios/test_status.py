@@ -123,6 +123,8 @@ def test_a_port_that_ovn_does_not_bind_here_is_named(agent, tenant, vm):
         tunnel = Tunnel(tenant)
         soon(lambda: agent.reason(tunnel) == "port-not-bound", "port-not-bound", extra=30)
         soon(lambda: tunnel.status() == "DOWN", "the connection leaves PENDING_CREATE")
+        said = agent.ask("diagnose", tunnel.connection.id).stdout
+        assert "Likeliest cause: port-not-bound" in said and "the cloud's operator" in said
     finally:
         port.set(**{"binding:host_id": "gw1"})
     established(tunnel, vm)

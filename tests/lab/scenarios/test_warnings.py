@@ -2,16 +2,10 @@
 
 import pytest
 
-from lab import Pinger, Tunnel, counted, endpoint_group, established, sh, soon, spis, throughout
+from lab import Pinger, Tunnel, counted, established, sh, soon, spis, throughout
+from lab.tunnel import with_peer_subnets
 
 HALVES = ["0.0.0.0/1", "128.0.0.0/1"]
-
-
-def with_peer_subnets(tunnel, cidrs, on_site=None):
-    tunnel.fields["peer_ep_group_id"] = endpoint_group("cidr", cidrs)
-    tunnel.far_end["children"][tunnel.name]["local_ts"] = on_site or cidrs
-    tunnel.configure_site()
-    return tunnel
 
 
 @pytest.mark.driver("vici", "starter")

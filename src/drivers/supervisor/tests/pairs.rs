@@ -79,8 +79,14 @@ impl Peer {
     /// Returns the reasons of the failures that the line shows.
     fn log(&mut self, text: &str) -> Vec<Reason> {
         let name = connection_id(1).to_string();
-        let line =
-            LogLine { ike: Some(1), name, connection: None, text: text.into(), meaning: meaning(text) };
+        let line = LogLine {
+            remark: None,
+            ike: Some(1),
+            name,
+            connection: None,
+            text: text.into(),
+            meaning: meaning(text),
+        };
         let reading = self.exchanges.read(&line, &self.selection, &mut self.memory, VICI, self.now);
         assert!(!reading.has_timed_out);
         let reason =

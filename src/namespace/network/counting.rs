@@ -1,0 +1,171 @@
+//! The nftables rules that count each connection's traffic, and what the firewall drops. No I/O.
+//!
+//! Named counters in a table that is never deleted outlive every SA, daemon and agent.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use ipnet::IpNet;
+
+use super::firewall::{family, set};
+use crate::model::{ConnectionId, Discard, Job, Tunnel, Wanted, is_any_peer, overlap};
+
+/// A later format of the counters' names must take another table.
+pub const TABLE: &str = "neutron_vpn_count";
+pub const REMOVAL: &str = "table inet neutron_vpn_count\ndelete table inet neutron_vpn_count\n";
+
+/// Each way has a chain, and a counter for each connection, that bear its name.
+struct Way {
+    name: &'static str,
+    local: &'static str,
+    peer: &'static str,
+}
+
+const WAYS: [Way; 2] =
+    [Way { name: "in", local: "daddr", peer: "saddr" }, Way { name: "out", local: "saddr", peer: "daddr" }];
+
+/// Returns a counter's connection, and whether it counts what comes in.
+pub fn counted_by(counter: &str) -> Option<(ConnectionId, bool)> {
+    let (way, id) = counter.split_once('_')?;
+    Some((id.parse().ok()?, way == WAYS[0].name))
+}
+
+/// Returns the rules, and further ones for connections that only the peer's address tells apart.
+pub fn rules(job: &Job) -> [String; 2] {
+    let running = job.wanted.iter().filter_map(|(&id, wanted)| match wanted {
+        Wanted::Run(tunnel) => Some((id, tunnel)),
+        Wanted::Keep => None,
+    });
+    let running: Vec<_> = running.collect();
+    let overlapping = overlapping(&running);
+    let (mut shared, alone): (Vec<_>, Vec<_>) =
+        running.into_iter().partition(|(id, _)| overlapping.contains(id));
+    // The kernel prefers the narrowest policy, and a packet counts for the first rule that it meets.
+    let widest = |subnets: &[IpNet]| subnets.iter().map(IpNet::prefix_len).min().map_or(0, i32::from);
+    shared.sort_by_key(|(_, tunnel)| {
+        -widest(tunnel.settings.subnets.peer()) - widest(tunnel.settings.subnets.local())
+    });
+
+    let (mut counters, mut chains, mut by_gateway) = (String::new(), String::new(), String::new());
+    for way in &WAYS {
+        let name = way.name;
+        for id in job.router.connections.keys() {
+            let _ = writeln!(counters, "    counter {name}_{id} {{}}");
+        }
+        let listed: String =
+            shared.iter().map(|&(id, tunnel)| format!("        {}\n", way.rule(id, tunnel, ""))).collect();
+        let _ = write!(chains, "    chain count_{name} {{\n{}{listed}    }}\n", way.maps(&alone));
+        for &(id, tunnel) in shared.iter().rev().filter(|(_, tunnel)| !is_any_peer(tunnel.peer)) {
+            let outer = if tunnel.peer.is_ipv6() { "ip6" } else { "ip" };
+            let gateway = format!("ipsec {name} {outer} {} {} ", way.peer, tunnel.peer);
+            let _ = writeln!(
+                by_gateway,
+                "insert rule inet {TABLE} count_{name} {}",
+                way.rule(id, tunnel, &gateway)
+            );
+        }
+    }
+    // This hook comes just before the firewall's, whose two conditions it repeats.
+    let (clear_in, clear_out) = (Discard::ClearIn, Discard::ClearOut);
+    let rules = format!(
+        r#"table inet {TABLE}
+flush table inet {TABLE}
+table inet {TABLE} {{
+    counter {clear_in} {{}}
+    counter {clear_out} {{}}
+{counters}{chains}    chain forward {{
+        type filter hook forward priority -1; policy accept;
+        oifname "vg*" rt ipsec missing counter name "{clear_out}" accept
+        iifname "vg*" meta ipsec missing counter name "{clear_in}" accept
+        iifname "vr*" goto count_out
+        oifname "vr*" goto count_in
+    }}
+}}
+"#
+    );
+    [rules, by_gateway]
+}
+
+/// Returns the connections that have some of their peer's addresses in common with another.
+fn overlapping(running: &[(ConnectionId, &Tunnel)]) -> BTreeSet<ConnectionId> {
+    let subnets = running
+        .iter()
+        .flat_map(|&(id, tunnel)| tunnel.settings.subnets.peer().iter().map(move |&net| (net, id)));
+    let mut subnets: Vec<_> = subnets.collect();
+    // In this order each subnet is followed by those inside it.
+    subnets.sort();
+    let mut found = BTreeSet::new();
+    let mut rest = &subnets[..];
+    while let Some(&(outer, owner)) = rest.first() {
+        let (group, later) = rest.split_at(rest.iter().take_while(|(net, _)| overlap(outer, *net)).count());
+        if group.iter().any(|&(_, id)| id != owner) {
+            found.extend(group.iter().map(|&(_, id)| id));
+        }
+        rest = later;
+    }
+    found
+}
+
+impl Way {
+    /// One lookup finds the counter, however many connections there are.
+    fn maps(&self, connections: &[(ConnectionId, &Tunnel)]) -> String {
+        let mut rules = String::new();
+        for ip in ["ip", "ip6"] {
+            let mut elements = Vec::new();
+            for (id, tunnel) in
+                connections.iter().filter(|(_, tunnel)| family(&tunnel.settings.subnets) == ip)
+            {
+                let subnets = IpNet::aggregate(&tunnel.settings.subnets.peer().to_vec());
+                elements.extend(subnets.iter().map(|subnet| format!("{subnet} : \"{}_{id}\"", self.name)));
+            }
+            if !elements.is_empty() {
+                let _ = writeln!(
+                    rules,
+                    "        counter name {ip} {} map {{ {} }} accept",
+                    self.peer,
+                    elements.join(", ")
+                );
+            }
+        }
+        rules
+    }
+
+    fn rule(&self, id: ConnectionId, tunnel: &Tunnel, condition: &str) -> String {
+        let subnets = &tunnel.settings.subnets;
+        let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
+        format!(
+            "{ip} {} {local} {ip} {} {peer} {condition}counter name \"{}_{id}\" accept",
+            self.local, self.peer, self.name
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Settings, Subnets, examples::*};
+
+    #[test]
+    fn only_connections_whose_peer_subnets_meet_need_rules_of_their_own() {
+        let table: [(&[&str], &[u8]); 4] = [
+            (&["10.8.0.0/24", "10.8.1.0/24"], &[]),
+            (&["10.8.0.0/16 10.8.1.0/24", "10.9.0.0/16"], &[]),
+            (&["10.8.0.0/24", "10.9.0.0/24", "10.8.0.0/24"], &[0, 2]),
+            (&["10.8.1.0/24", "10.8.200.0/24", "10.9.0.0/24", "10.8.0.0/16"], &[0, 1, 3]),
+        ];
+        for (peers, expected) in table {
+            let with = |peer| {
+                tunnel(Settings {
+                    subnets: Subnets::new(nets("10.1.0.0/24"), nets(peer)).unwrap(),
+                    ..settings(1)
+                })
+            };
+            let tunnels: Vec<_> = peers.iter().copied().map(with).collect();
+            let running: Vec<_> = (0..).map(connection_id).zip(&tunnels).take(peers.len()).collect();
+            assert_eq!(
+                overlapping(&running),
+                expected.iter().copied().map(connection_id).collect(),
+                "{peers:?}"
+            );
+        }
+    }
+}
