@@ -129,7 +129,7 @@ struct Store {
     database: Connection,
     inode: u64,
     last_watched: Timestamp,
-    next_pruning: Instant,
+    next_pruning: Option<Instant>,
 }
 
 impl Keeper {
@@ -235,9 +235,9 @@ impl Keeper {
                 .prepare_cached("UPDATE marks SET last_watched = ?")?
                 .execute([now.as_microsecond()])?;
         }
-        if instant >= store.next_pruning {
+        if store.next_pruning.is_none_or(|due| due <= instant) {
             pruning::forget_the_old(&transaction, self.limits, now)?;
-            store.next_pruning = instant + PRUNING_INTERVAL;
+            store.next_pruning = Some(instant + PRUNING_INTERVAL);
         }
         pruning::make_room(&transaction, self.limits, now)?;
         transaction.commit()?;
@@ -252,12 +252,7 @@ impl Keeper {
         pruning::set_ceiling(&database, self.limits)?;
         let last_watched =
             database.query_row("SELECT last_watched FROM marks", [], |row| database::time(row, 0))?;
-        Ok(Store {
-            database,
-            inode: fs::metadata(&self.path)?.ino(),
-            last_watched,
-            next_pruning: Instant::now(),
-        })
+        Ok(Store { database, inode: fs::metadata(&self.path)?.ino(), last_watched, next_pruning: None })
     }
 
     fn catch_up(&self, writer: &Writer, now: Timestamp) -> Result<()> {

@@ -187,7 +187,8 @@ mod tests {
         stronger.ipsec.cipher = "aes-256".parse().unwrap();
         let child = &state.children[0];
         assert!(!follows_policy(child, &stronger));
-        assert_eq!((state.children[1].idle, state.children[1].rekey_in), ([Some(6); 2], Some(55 * 60)));
+        let times = state.children.iter().map(|child| (child.idle, child.rekey_in.unwrap() / 60));
+        assert_eq!(Vec::from_iter(times), [([None; 2], 55), ([Some(0); 2], 54), ([Some(6); 2], 55)]);
         assert_eq!(
             (child.peer, &child.definition.remote),
             ("198.18.0.2".parse().ok(), &nets("10.128.20.0/24"))
