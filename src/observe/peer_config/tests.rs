@@ -130,6 +130,7 @@ fn every_device_takes_the_defaults_and_gets_a_placeholder_for_the_key() {
 
 #[test]
 fn settings_are_in_each_devices_words() {
+    let long = format!("v1 aggressive cloud={}", "x".repeat(64));
     let table = [
         (Fortigate, "ike=aes-256-gcm-16 prf=sha384", "set proposal aes256gcm-prfsha384\n"),
         (
@@ -139,6 +140,7 @@ fn settings_are_in_each_devices_words() {
         ),
         (Fortigate, "over6", "set remote-gw6 2001:db8::1\n"),
         (Fortigate, "v1 aggressive cloud=c.example", "set peerid \"c.example\"\n"),
+        (Fortigate, &long, "set peerid \"xxx"),
         (Fortigate, "response-only", "set auto-negotiate enable\n"),
         (CiscoAsa, "esp=aes-256-gcm-16", "encryption aes-gcm-256\n protocol esp integrity null\n"),
         (CiscoAsa, "v1 prf=sha1 hash=sha1", "transform-set os-00000000 esp-aes esp-sha-hmac\n"),
@@ -200,6 +202,26 @@ fn what_a_device_cannot_do_is_named_in_the_first_lines() {
     for (format, changes, expected) in table {
         let text = output(format, changes);
         assert!(matches!(findings(&text)[..], [only] if only.starts_with(expected)), "{expected}\n{text}");
+    }
+}
+
+#[test]
+fn a_note_appears_only_where_it_applies() {
+    let table = [
+        (Fortigate, "", true),
+        (Fortigate, "v1", false),
+        (Fortigate, "no-dpd", false),
+        (CiscoIos, "", false),
+        (CiscoIos, "protocol=ah", false),
+        (CiscoIos, "ike=3des", true),
+        (CiscoIos, "esp=3des", true),
+        (CiscoIos, "v1 dh=group5", true),
+        (CiscoIos, "dh=group24", true),
+        (CiscoIos, "v1 dh=group24", false),
+    ];
+    for (format, changes, expected) in table {
+        let text = output(format, changes);
+        assert_eq!(text.contains(" NOTE: "), expected, "{changes}\n{text}");
     }
 }
 
