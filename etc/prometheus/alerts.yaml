@@ -120,8 +120,10 @@ groups:
       - alert: NeutronVpnConnectionFlapping
         expr: |
           sum without (reason) (
-            neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"} unless neutron_vpn_connection_drops_total offset 1h
-              or increase(neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"}[1h])
+            neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"}
+              unless neutron_vpn_connection_drops_total offset 1h
+              and ignoring (reason) neutron_vpn_connection_up offset 1h
+            or increase(neutron_vpn_connection_drops_total{reason!~"reset|edited|disabled"}[1h])
           ) >= 3
         labels:
           severity: warning

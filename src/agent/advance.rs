@@ -42,7 +42,7 @@ impl Agent {
     fn review_woken_routers(&mut self, effects: &mut Vec<Effect>, now: Instant) {
         for (id, hosted) in self.routers.all_hosted_mut().filter(|(_, hosted)| hosted.is_awake(now)) {
             hosted.update_verdicts(id, &self.links, self.passes.failures(id), now);
-            self.journal.collect(id, hosted);
+            self.journal.collect(hosted);
             self.reporter.mark_changed(id);
             for (&connection, tracker) in &mut hosted.trackers {
                 if let Some(name) = tracker.start_lookup(now) {

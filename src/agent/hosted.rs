@@ -16,7 +16,7 @@ use super::{
     transit::TransitState,
 };
 use crate::model::{
-    ConnectionId, Depth, Job, Observed, Outcome, Router, RouterId, ServiceId, Status, Wanted,
+    Change, ConnectionId, Depth, Job, Observed, Outcome, Router, RouterId, ServiceId, Status, Wanted,
 };
 
 /// A packet that is sent before OVN has bound the port is lost. After this long an attempt is made anyway.
@@ -251,12 +251,17 @@ impl Hosted {
             failure: self.transit.lasting_error().or(pass_failure),
         };
         for (connection, tracker) in &mut self.trackers {
-            if tracker.update_verdict(health, now)
-                && let Some(verdict) = &tracker.verdict
-            {
+            let has_changed = tracker.update_verdict(health, now);
+            let project = &self.router.connections[connection].labels.project;
+            for (_, change) in &tracker.continuity.changes {
+                if let Change::Drop(reason, detail) = change {
+                    tracing::info!(router = %id, project, %connection, %reason, detail, "the tunnel dropped");
+                }
+            }
+            if has_changed && let Some(verdict) = &tracker.verdict {
                 tracing::info!(
                     router = %id,
-                    project = self.router.connections[connection].labels.project,
+                    project,
                     %connection,
                     reason = verdict.cause().map(tracing::field::display),
                     detail = verdict.detail,

@@ -1,4 +1,4 @@
-//! Collects what the history is to be told, and logs each drop.
+//! Collects what the history is to be told.
 
 use std::{mem, time::Instant};
 
@@ -29,13 +29,9 @@ impl Journal {
     }
 
     /// Takes over the changes of each of the router's connections.
-    pub fn collect(&mut self, id: RouterId, hosted: &mut Hosted) {
+    pub fn collect(&mut self, hosted: &mut Hosted) {
         for (&connection, tracker) in &mut hosted.trackers {
             for (time, change) in mem::take(&mut tracker.continuity.changes) {
-                if let Change::Drop(reason, detail) = &change {
-                    let project = &hosted.router.connections[&connection].labels.project;
-                    tracing::info!(router = %id, project, %connection, %reason, detail, "the tunnel dropped");
-                }
                 self.add(Entry::Changed(connection, time, change));
             }
         }

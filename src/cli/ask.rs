@@ -6,9 +6,9 @@ use super::{
     bundle::support_bundle,
     capture::capture,
     chassis::Chassis,
-    diagnose::diagnose,
+    diagnose,
     grammar::{PeerConfigOptions, Request},
-    output::{is_coloured, remark},
+    output::remark,
     past,
     restart::restart_daemons,
     status::status,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     config::{Arguments, SocketDirectory},
     logging::escape,
-    observe::{self, Answer, Question, json, peer_config, refusal},
+    observe::{self, Answer, Question, peer_config, refusal},
 };
 
 /// Returns what to print.
@@ -42,12 +42,7 @@ async fn answer(chassis: &Chassis<'_>, request: Request) -> Result<String> {
         Request::Health { liveness, .. } => health(chassis, *liveness).await,
         Request::History(options) => past::history(chassis, options).await,
         Request::Logs { follow, target } => past::logs(chassis, &target.connection, *follow).await,
-        Request::Diagnose { json, target } => {
-            let overview = chassis.overview().await?;
-            let diagnosis =
-                diagnose(chassis, &overview, &chassis.find(&overview, &target.connection).await?).await?;
-            Ok(if *json { json::pretty(&diagnosis)? } else { diagnosis.show(is_coloured()) })
-        }
+        Request::Diagnose { json, target } => diagnose::run(chassis, &target.connection, *json).await,
         Request::Reset(target) => {
             let id = chassis.find(&chassis.overview().await?, &target.connection).await?.id;
             text(chassis, Question::Reset(id)).await

@@ -1,20 +1,45 @@
 //! `diagnose`: gathers the facts, from the agent, the history and the router's namespace.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
+use tokio::time::sleep;
 
-use super::chassis::Chassis;
+use super::{chassis::Chassis, output::is_coloured};
 use crate::{
     diagnosis::{self, Diagnosis, Facts},
     history::{Event, Reader},
     model::{ChangeKind, Description, RouterId, is_any_peer},
     namespace::Namespace,
-    observe::Overview,
+    observe::{Overview, json},
     runtime::host,
 };
 
 /// More events than this in an hour would not change the diagnosis.
 const MAX_EVENTS: usize = 1000;
+/// The agent's word on the SAs can be up to a second old.
+const REFRESH: Duration = Duration::from_millis(1050);
+
+pub async fn run(chassis: &Chassis<'_>, word: &str, as_json: bool) -> Result<String> {
+    let mut overview = chassis.overview().await?;
+    let target = chassis.find(&overview, word).await?;
+    if lacks_times(&overview, &target) {
+        sleep(REFRESH).await;
+        overview = chassis.overview().await?;
+    }
+    let diagnosis = diagnose(chassis, &overview, &target).await?;
+    Ok(if as_json { json::pretty(&diagnosis)? } else { diagnosis.show(is_coloured()) })
+}
+
+/// Whether the kernel has counted packets of which the SAs do not tell, as when a ping has only just passed.
+fn lacks_times(overview: &Overview, target: &Description) -> bool {
+    let totals = overview.totals_of(target.router, target.id).unwrap_or_default();
+    let sas = overview.details_of(target.id).map_or(&[][..], |details| &details.sas);
+    let lacks_in = totals.packets_in > 0 && sas.iter().all(|sa| sa.last_packet_in.is_none());
+    let lacks_out = totals.packets_out > 0 && sas.iter().all(|sa| sa.last_packet_out.is_none());
+    !sas.is_empty() && (lacks_in || lacks_out)
+}
 
 /// Commands enter a namespace by themselves, so the agent spends nothing on them.
 pub fn open_namespace(router: RouterId) -> Result<Namespace> {

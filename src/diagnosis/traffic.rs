@@ -110,16 +110,19 @@ pub fn packets(facts: &Facts) -> Step {
         let remedy = "Check that the instance runs, and its security groups, firewall and routes.";
         return Step::fault(STEP, Suspect::new("unanswered", finding, Mender::Tenant, remedy));
     }
-    // pluto does not say when its counters last moved.
-    let has_counted =
-        facts.connection.tunnel.as_ref().is_some_and(|tunnel| tunnel.bytes_in + tunnel.bytes_out > 0);
-    if last_in.max(last_out).is_none() && !has_counted {
+    if last_in.max(last_out).is_none() {
+        let totals = facts.overview.totals_of(facts.router.id, facts.connection.id).unwrap_or_default();
+        // A drop loses the times, and so with pluto does a restart of the agent.
+        if totals.packets_in + totals.packets_out > 0 {
+            let (packets_in, packets_out) = (totals.packets_in, totals.packets_out);
+            return Step::ok(
+                STEP,
+                format!("none of late; earlier, {packets_in} packets in and {packets_out} out"),
+            );
+        }
         let finding = "the tunnel is up, and no packet has entered it from either side";
         let remedy = "Send from an address in the connection's subnets. If nothing shows here then, check the sender's routes and security groups.";
         return Step::doubt(STEP, Suspect::new("idle", finding, Mender::TenantOrPeer, remedy));
-    }
-    if last_in.max(last_out).is_none() {
-        return Step::ok(STEP, "the last packets passed before the agent started");
     }
     Step::ok(STEP, lasts(last_in, last_out))
 }

@@ -54,6 +54,8 @@ pub(crate) enum Remark {
     /// The daemon has no settings for a first message from this address.
     Unmatched(IpAddr),
     Ending(Cause),
+    /// A child has been deleted, by a daemon that logs every cause for that but the peer's request.
+    Deleted,
     /// The child with this number has been made.
     Installed(u64),
 }

@@ -143,6 +143,8 @@ tests:
   - name: three drops in an hour are flapping, unless someone asked for them
     interval: 1m
     input_series:
+      - {series: 'neutron_vpn_connection_up{connection="a"}', values: 1x105}
+      - {series: 'neutron_vpn_connection_up{connection="b"}', values: 1x105}
       - {series: 'neutron_vpn_connection_drops_total{connection="a", reason="peer-closed"}', values: 0x80 1x5 2x20}
       - {series: 'neutron_vpn_connection_drops_total{connection="a", reason="expired"}', values: _x90 1x15}
       - {series: 'neutron_vpn_connection_drops_total{connection="b", reason="peer-closed"}', values: 40x80 41x5 42x20}

@@ -68,7 +68,7 @@ impl Agent {
         let mut has_moved = false;
         if let Some(hosted) = self.routers.hosted_mut(id) {
             self.reporter.forget(id, &hosted.router);
-            self.journal.collect(id, hosted);
+            self.journal.collect(hosted);
             has_moved =
                 hosted.is_unscheduled || hosted.kept_until.is_some() || hosted.unbound_since.is_some();
         }

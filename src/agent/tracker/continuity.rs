@@ -10,8 +10,10 @@ use std::{
 
 use crate::model::{Cause, Change, LastDrop, Standing, Status};
 
-/// A peer ends an old SA at every rekey, so its hanging up explains only a drop that follows at once.
-const HANG_UP_EXPLAINS: Duration = Duration::from_secs(10);
+/// An old SA ends at every rekey, so a line about that explains only a drop that follows at once.
+const ENDING_EXPLAINS: Duration = Duration::from_secs(10);
+/// A daemon logs several lines for one event, of which the first says most.
+const ECHO: Duration = Duration::from_millis(500);
 const FAILURE_EXPLAINS: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -65,14 +67,16 @@ impl Continuity {
     pub fn hear(&mut self, cause: Cause, words: &str, now: Instant) {
         // A daemon that gives up is followed by the peer's goodbye, and that by the failures of new attempts.
         let rank = |cause| match cause {
-            Cause::DEAD_PEER | Cause::Expired => 2,
+            Cause::DEAD_PEER | Cause::Expired | Cause::Unknown => 2,
             Cause::PeerClosed => 1,
             _ => 0,
         };
         let earlier = self.sign_for(now);
         let is_aftermath =
             matches!(self.presence, Presence::Missing { .. }) && (earlier.is_some() || rank(cause) == 0);
+        let is_echo = earlier.is_some_and(|sign| sign.reason == cause && now < sign.time + ECHO);
         if self.presence == Presence::Down
+            || is_echo
             || is_aftermath
             || earlier.is_some_and(|sign| rank(sign.reason) > rank(cause))
         {
@@ -85,7 +89,8 @@ impl Continuity {
     }
 
     fn sign_for(&self, time: Instant) -> Option<&LastDrop<Instant>> {
-        let explains = |cause| if cause == Cause::PeerClosed { HANG_UP_EXPLAINS } else { FAILURE_EXPLAINS };
+        let explains =
+            |cause| if matches!(cause, Cause::Reason(_)) { FAILURE_EXPLAINS } else { ENDING_EXPLAINS };
         self.sign.as_ref().filter(|sign| time < sign.time + explains(sign.reason))
     }
 

@@ -20,6 +20,19 @@ pub fn remark(text: &str, serial: u64) -> Option<Remark> {
     if starts(&["received Delete SA"]) {
         return Some(Remark::Ending(Cause::PeerClosed));
     }
+    // With IKEv2 this is all that pluto logs when the peer deletes a child.
+    if starts(&["ESP traffic information", "AH traffic information"]) {
+        return Some(Remark::Deleted);
+    }
+    if starts(&["terminating SAs", "initiating delete of"]) {
+        return Some(Remark::Ending(Cause::Unknown));
+    }
+    if text
+        .split_once(' ')
+        .is_some_and(|(_, rest)| rest.starts_with("SA expired") && !rest.contains("superseded"))
+    {
+        return Some(Remark::Ending(Cause::Expired));
+    }
     if starts(&["Peer ID ", "authentication failed: computed hash"]) {
         let identity = text.split_once('\'')?.1.rsplit_once('\'')?.0;
         return Some(Remark::Identity(Quote::cut(identity)));
@@ -65,6 +78,9 @@ mod tests {
             ("Oakley Transform [3DES] refused", Some(Remark::Quote(Quote::IkeOffer("3DES".into())))),
             ("responder rekeyed Child SA #2 using #1", Some(Remark::Installed(7))),
             ("received Delete SA payload via #1", Some(Remark::Ending(Cause::PeerClosed))),
+            ("ESP traffic information: in=0B out=0B", Some(Remark::Deleted)),
+            ("IPsec SA expired (LATEST!)", Some(Remark::Ending(Cause::Expired))),
+            ("IPsec SA expired (superseded by #9)", None),
             ("initiator established IKE SA; authenticated 'established Child SA'", None),
         ];
         for (text, expected) in table {

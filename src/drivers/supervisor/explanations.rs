@@ -6,8 +6,10 @@ use crate::{
         events::{LogLine, Remark},
         selection::Running,
     },
-    model::{ConnectionId, Notice, Quote},
+    model::{Cause, ConnectionId, Notice, Quote},
 };
+
+const DELETED: &str = "the daemon deleted the SA for no cause of its own, which leaves the peer's request";
 
 /// `connections` are those that may be on the line's IKE SA.
 pub fn explain(line: &LogLine, connections: &[(ConnectionId, &Running)], memory: &mut Memory) -> Vec<Notice> {
@@ -18,16 +20,21 @@ pub fn explain(line: &LogLine, connections: &[(ConnectionId, &Running)], memory:
             memory.turnover.installed(*child);
             Vec::new()
         }
-        Some(Remark::Ending(cause)) => {
-            ids.clone().for_each(|id| memory.turnover.ending(id));
-            // The list that follows shows whether the tunnel has gone, or only an SA that had a successor.
-            let pass = ids.clone().next().map(|_| Notice::SasChanged);
-            ids.map(|id| Notice::Ending(id, *cause, line.text.clone())).chain(pass).collect()
+        Some(Remark::Ending(cause)) => ending(ids.collect(), (*cause, &line.text), memory),
+        Some(Remark::Deleted) => {
+            ending(Vec::from_iter(line.connection), (Cause::PeerClosed, DELETED), memory)
         }
         Some(Remark::Quote(quote)) => ids.map(|id| Notice::Quoted(id, Some(quote.clone()))).collect(),
         Some(Remark::Unmatched(_)) => ids.map(|id| Notice::Quoted(id, Some(Quote::OtherVersion))).collect(),
         Some(Remark::Identity(sent)) => identity(sent.trim_start_matches('@'), connections),
     }
+}
+
+fn ending(ids: Vec<ConnectionId>, (cause, words): (Cause, &str), memory: &mut Memory) -> Vec<Notice> {
+    ids.iter().for_each(|&id| memory.turnover.ending(id));
+    // The list that follows shows whether the tunnel has gone, or only an SA that had a successor.
+    let pass = ids.first().map(|_| Notice::SasChanged);
+    ids.into_iter().map(|id| Notice::Ending(id, cause, words.into())).chain(pass).collect()
 }
 
 /// A peer may have several connections with different identities, and be right for one of them.

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lab import Pinger, Tunnel, established, kill, sh, soon
+from lab import Pinger, Tunnel, established, kill, sh, soon, spis
 from lab.agent import METRICS
 from lab.traffic import altered
 from lab.tunnel import redundant_pair, renegotiated, with_peer_subnets
@@ -35,10 +35,16 @@ def send(vm, host, count):
 def test_every_packet_counts_across_rekeys_resets_crashes_and_restarts(driver, reconfigure, agent, tenant, vm):
     reconfigure(METRICS)
     tunnel, sibling = (established(Tunnel(tenant), vm) for _ in range(2))
+
+    def crash():
+        old = spis(tunnel)
+        kill(agent.daemon_pids(tenant.namespace))
+        soon(lambda: spis(tunnel) - old, "the next daemon has an SA")
+
     disturbances = [
         lambda: renegotiated(tunnel, tunnel.rekey_from_site),
         lambda: renegotiated(tunnel, lambda: agent.ask("reset", tunnel.connection.id)),
-        lambda: renegotiated(tunnel, lambda: kill(agent.daemon_pids(tenant.namespace))),
+        crash,
         lambda: (agent.stop(), send(vm, tunnel.remote_hosts[0], 20), agent.start().wait_ready()),
         sibling.delete,
     ]

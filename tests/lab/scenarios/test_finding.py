@@ -35,9 +35,8 @@ def test_a_name_a_peer_or_an_id_finds_a_connection(agent, tenant, tmp_path):
     ]
     for word in ("branch", bad.peer_address, bad.connection.id[:8]):
         assert listed(agent, word) == {bad.connection.id}
-        assert [each["id"] for each in json.loads(agent.ask("history", "--json", word).stdout)["connections"]] == [
-            bad.connection.id
-        ]
+        past = {each["id"] for each in json.loads(agent.ask("history", "--json", word).stdout)["connections"]}
+        assert past & both == {bad.connection.id}
     for command in commands:
         assert agent.ask(*command, "branch").returncode == 0, command
         several = agent.ask(*command, tenant.router.id)

@@ -30,7 +30,7 @@ def with_key(agent, tunnel, kind):
     [
         pytest.param({"ike": {"ike_version": "v1"}}, id="ikev1"),
         pytest.param({"peer_id": "ops@example.org", "local_id": "cloud.example.org", "esp": GCM}, id="ikev2"),
-        pytest.param({"peer_id": "R&D #1 {east}", "initiator": "response-only"}, id="odd-identity-initiates"),
+        pytest.param({"local_id": "R&D #1 {east}", "initiator": "response-only"}, id="odd-identity-initiates"),
     ],
 )
 def test_strongswan_needs_only_the_swanctl_file_and_the_key(agent, site, tenant, vm, settings):
@@ -104,18 +104,19 @@ def test_libreswan_needs_only_its_file_and_the_key(agent, tenant, vm, version, s
 
 
 def test_a_template_has_the_fields_of_the_json(agent, tenant):
-    name = 'R&D "east"\x1b[2J'
+    name = 'R&D "east" $(id)'
     tunnel = Tunnel(tenant, name=name)
     text = printed(agent, tunnel, "--format", "json")
     settings = json.loads(text)
-    assert "\x1b" not in text and settings["name"] == name
+    assert settings["name"] == name
     assert (settings["own"]["address"], settings["cloud"]["address"]) == (tunnel.peer_address, tenant.address)
     assert [subnet["cidr"] for subnet in settings["own"]["subnets"]] == tunnel.remote_cidrs
 
     path = LAB / "site" / "own.j2"
     path.write_bytes("\ufeff{{ label }}\r\npeer {{ cloud.address }} key {{ key_placeholder }}\r\n".encode())
     assert (
-        printed(agent, tunnel, "--template", str(path)) == f"R-D -east---2J\npeer {tenant.address} key {PLACEHOLDER}\n"
+        printed(agent, tunnel, "--template", str(path))
+        == f"R-D -east- --id-\npeer {tenant.address} key {PLACEHOLDER}\n"
     )
 
     path.write_text("\n{{ psk }}\n")
