@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 from lab import SITE_ADDRESS, Agent, Pinger, Site, service, sh, until
+from lab.agent import METRICS
 from lab.hosts import enter
 
 from .server import PEERS, Router, Server
@@ -20,7 +21,7 @@ class Fleet:
             service("stop", worker)
         self.all = [Router(number) for number in range(size)]
         self.routers: list[Router] = []
-        self.server, self.site, self.agent = Server(self.all), Site(), Agent()
+        self.server, self.site, self.agent = Server(self.all), Site(), Agent(config=METRICS)
         self.calls = self.server.endpoint.calls
         # The userspace datapath copies a broadcast to each port in turn, so ARP is kept off the wire.
         gateway = sh("site", "cat /sys/class/net/ext/address").stdout.strip()

@@ -13,6 +13,7 @@ from pathlib import Path
 from lab import Agent, pss_mib, sh, until
 
 from .fleet import Fleet
+from .support import support
 from .usage import cpu_seconds, resources_in_use
 
 Figures = dict[str, float]
@@ -140,7 +141,8 @@ def main() -> None:
     for size in sorted(arguments.routers):
         fleet.grow(size)
         results[size] = {}
-        for step in (cold_start, lambda fleet: idle(fleet, arguments.idle), one_edit, burst, restart, move):
+        steps = [cold_start, lambda fleet: idle(fleet, arguments.idle), one_edit, burst]
+        for step in [*steps, lambda fleet: support(fleet.agent), restart, move]:
             figures = {name: round(value, 3) for name, value in step(fleet).items()}
             print(f"== scale: {size} routers: {figures}", file=sys.stderr)
             results[size].update(figures)
