@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{daemon::Activity, events::Effect, hosted::Permissions, state::Agent};
-use crate::model::Depth;
+use crate::model::{Depth, Profile};
 
 impl Agent {
     /// Returns everything that is due. Each effect must be answered with its event.
@@ -12,7 +12,8 @@ impl Agent {
         if self.fetcher.start(&self.links, now) {
             effects.push(Effect::Fetch);
         }
-        if self.fetcher.announcer.start(now) {
+        let is_ovn = self.links.profile == Profile::Ovn;
+        if self.fetcher.announcer.start(now) && is_ovn {
             effects.push(Effect::Announce);
         }
         if self.poll.start(now) {
@@ -26,7 +27,9 @@ impl Agent {
             self.has_started = self.routers.all_hosted().all(|(_, hosted)| hosted.has_had_turn());
         }
         self.start_passes(&mut effects, now);
-        self.start_transit_calls(&mut effects, now);
+        if is_ovn {
+            self.start_transit_calls(&mut effects, now);
+        }
         self.start_report(&mut effects, now);
         effects
     }
@@ -41,9 +44,11 @@ impl Agent {
 
     fn review_woken_routers(&mut self, effects: &mut Vec<Effect>, now: Instant) {
         for (id, hosted) in self.routers.all_hosted_mut().filter(|(_, hosted)| hosted.is_awake(now)) {
-            hosted.update_verdicts(id, &self.links, self.passes.failures(id), now);
-            self.journal.collect(hosted);
-            self.reporter.mark_changed(id);
+            if hosted.speaks() {
+                hosted.update_verdicts(id, &self.links, self.passes.failures(id), now);
+                self.journal.collect(hosted);
+                self.reporter.mark_changed(id);
+            }
             for (&connection, tracker) in &mut hosted.trackers {
                 if let Some(name) = tracker.start_lookup(now) {
                     effects.push(Effect::Resolve(id, connection, name));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::tracker::Tracker;
-use crate::model::{ConnectionId, Details, Router, RouterId, Sightings, Transit, route_warnings};
+use crate::model::{
+    ConnectionId, Details, Profile, Router, RouterId, Sightings, Transit, WarningKind, route_warnings,
+};
 
 #[derive(Debug, Default)]
 pub struct RouterDetails {
@@ -21,6 +23,7 @@ impl RouterDetails {
         router: &Router,
         trackers: &BTreeMap<ConnectionId, Tracker>,
         transit: Option<&Transit>,
+        profile: Profile,
     ) {
         let before = std::mem::take(&mut self.shown);
         if trackers.values().any(Tracker::is_loaded) {
@@ -30,6 +33,8 @@ impl RouterDetails {
             // Neutron keeps the routes of a disabled connection.
             let subnets = tracker.settings.as_ref().map(|settings| &settings.subnets);
             let mut warnings = subnets.map(|subnets| route_warnings(subnets, transit)).unwrap_or_default();
+            // The L3 agent's routers have IPsec policies in place of routes to the peers.
+            warnings.retain(|warning| profile == Profile::Ovn || warning.kind != WarningKind::InTheClear);
             if tracker.established().is_some() {
                 warnings.extend(self.reported.warnings.get(&connection).into_iter().flatten().cloned());
                 self.shown

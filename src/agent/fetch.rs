@@ -17,7 +17,7 @@ use super::{
     trust::{Absence, EmptyAnswer, Evidence, Trust},
 };
 use crate::{
-    model::{Listing, RouterId},
+    model::{Listing, Profile, RouterId},
     retry::Backoff,
 };
 
@@ -182,7 +182,8 @@ impl Fetcher {
 
         let evidence = if listing.partial {
             Evidence::PartialList
-        } else if listing.routers.is_empty() {
+        } else if listing.routers.is_empty() && links.profile == Profile::Ovn {
+            // The server looks an L3 agent up in its database, so there `[]` is a list like any other.
             Evidence::Empty(EmptyAnswer {
                 began: request.began,
                 registered_since: links.registered_since().filter(|&since| since <= request.began),

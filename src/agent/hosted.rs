@@ -10,6 +10,7 @@ use super::{
     admission::Demand,
     daemon::{Activity, DaemonChange, DaemonState, PassKind},
     details::RouterDetails,
+    gateway::GatewayState,
     links::Links,
     restarts::Restarts,
     tracker::{RouterHealth, Tracker},
@@ -32,6 +33,8 @@ pub struct Hosted {
     /// Each of the router's connections has one tracker.
     pub trackers: BTreeMap<ConnectionId, Tracker>,
     pub transit: TransitState,
+    /// Only a router of the L3 agent has one, and it has no transit ports.
+    pub gateway: Option<GatewayState>,
     pub details: RouterDetails,
     pub daemon: DaemonState,
     pub activity: Activity,
@@ -75,6 +78,7 @@ impl Hosted {
             router: Arc::default(),
             trackers: BTreeMap::new(),
             transit: TransitState::new(now),
+            gateway: None,
             details: RouterDetails::default(),
             daemon: DaemonState::Awaited,
             activity: Activity::Busy,
@@ -107,6 +111,13 @@ impl Hosted {
         true
     }
 
+    /// Forgets all that was seen of the connections, which are now another host's.
+    pub fn start_afresh(&mut self, now: Instant) {
+        let router = std::mem::take(&mut self.router);
+        (self.trackers, self.details) = Default::default();
+        self.update(Router::clone(&router), now);
+    }
+
     /// Returns whether the agent has done for the router what it can do at its start.
     pub fn has_had_turn(&self) -> bool {
         self.daemon.is_set_up() || self.transit.error.is_some()
@@ -128,12 +139,18 @@ impl Hosted {
     }
 
     pub fn ports_are_bound(&self, links: &Links) -> bool {
+        if let Some(gateway) = &self.gateway {
+            return gateway.is_ready();
+        }
         let Some(transit) = &self.transit.details else { return true };
         links.is_bound(transit.external.id) && links.is_bound(transit.internal.id)
     }
 
     /// Returns from when a packet to a peer stands a chance.
     fn reachable_from(&self, links: &Links, now: Instant) -> Option<Instant> {
+        if let Some(gateway) = &self.gateway {
+            return gateway.is_ready().then_some(now);
+        }
         if self.transit.details.as_ref().is_none_or(|transit| links.is_bound(transit.external.id)) {
             return Some(now);
         }
@@ -202,7 +219,8 @@ impl Hosted {
             .filter_map(|(&id, tracker)| Some((id, tracker.take_order(may_initiate, now)?)))
             .collect();
         let transit = self.transit.details.clone();
-        let kind = if depth == Depth::Full && transit.is_some() { PassKind::SetUp } else { PassKind::Visit };
+        let knows_ports = transit.is_some() || self.gateway.is_some();
+        let kind = if depth == Depth::Full && knows_ports { PassKind::SetUp } else { PassKind::Visit };
         self.running_pass = Some(RunningPass { depth, kind, wanted: wanted.clone() });
         self.last_pass_began = now;
         Job {
@@ -248,7 +266,11 @@ impl Hosted {
         let pass_failure = self.failure.as_deref().filter(|_| failed_passes >= LASTING_FAILURES);
         let health = RouterHealth {
             ports_are_bound: self.ports_are_bound(links),
-            failure: self.transit.lasting_error().or(pass_failure),
+            failure: self
+                .transit
+                .lasting_error()
+                .or(pass_failure)
+                .or(self.gateway.as_ref().and_then(GatewayState::failure)),
         };
         for (connection, tracker) in &mut self.trackers {
             let has_changed = tracker.update_verdict(health, now);
@@ -270,7 +292,7 @@ impl Hosted {
                 );
             }
         }
-        self.details.update(id, &self.router, &self.trackers, self.transit.details.as_deref());
+        self.details.update(id, &self.router, &self.trackers, self.transit.details.as_deref(), links.profile);
     }
 
     pub fn trackers_of(&self, service: ServiceId) -> impl Iterator<Item = (ConnectionId, &Tracker)> {

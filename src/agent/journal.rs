@@ -48,6 +48,9 @@ impl Agent {
 impl Hosted {
     /// Notes an edit for each connection that `new` changes.
     pub fn note_edits(&mut self, new: &Router, now: Instant) {
+        if !self.speaks() {
+            return;
+        }
         for (id, tracker) in &mut self.trackers {
             let Some((before, after)) = self.router.connections.get(id).zip(new.connections.get(id)) else {
                 continue;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
-use crate::model::{PortId, Registration};
+use crate::model::{PortId, Profile, Registration};
 
 #[derive(Debug)]
 pub struct Link {
@@ -47,6 +47,7 @@ pub enum PortState {
 
 #[derive(Debug)]
 pub struct Links {
+    pub profile: Profile,
     pub switch: Link,
     /// This link is up only while the agent is registered.
     pub southbound: Link,
@@ -67,6 +68,7 @@ pub struct Links {
 impl Links {
     pub fn new(host: String, now: Instant) -> Self {
         Self {
+            profile: Profile::Ovn,
             switch: Link::new(now),
             southbound: Link::new(now),
             broker: Link::new(now),

@@ -13,6 +13,7 @@ mod events;
 mod expected;
 mod fetch;
 mod freshness;
+mod gateway;
 mod handle;
 mod hosted;
 mod journal;

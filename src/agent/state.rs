@@ -9,7 +9,7 @@ use super::{
     admission::Admission, fetch::Fetcher, journal::Journal, links::Links, passes::Passes, poll::Poll,
     report::Reporter, routers::RouterTable, transit_calls::TransitCalls,
 };
-use crate::model::{FenceCause, RouterId};
+use crate::model::{FenceCause, Profile, RouterId};
 
 /// Every event handler logs under this name, which operators may have in `default_log_levels`.
 pub(super) const LOGGER: &str = "neutron_ovn_vpn_agent::agent::state";
@@ -63,6 +63,16 @@ impl Agent {
             arrived: 0,
             is_drained: false,
             initiates_after_move: false,
+        }
+    }
+
+    /// Call this before the first event.
+    pub(crate) fn set_profile(&mut self, profile: Profile, now: Instant) {
+        self.links.profile = profile;
+        if profile == Profile::L3 {
+            // Neither database is used, so nothing waits for one.
+            self.links.switch.set_up(now);
+            self.links.southbound.set_up(now);
         }
     }
 }

@@ -33,11 +33,7 @@ impl Agent {
             },
             last_sync: self.fetcher.last_answer.map(clock),
             heartbeat_lag: self.links.heartbeat_lag,
-            routers: self
-                .routers
-                .all_hosted()
-                .map(|(id, hosted)| self.router_state(id, hosted, clock))
-                .collect(),
+            routers: self.shown_routers().map(|(id, hosted)| self.router_state(id, hosted, clock)).collect(),
             unlisted_routers: self
                 .routers
                 .ids_where(|lifecycle| matches!(lifecycle, Lifecycle::Leftover(_)))
@@ -45,14 +41,22 @@ impl Agent {
         }
     }
 
+    /// A standby's connections are shown by the host that has them.
+    fn shown_routers(&self) -> impl Iterator<Item = (RouterId, &Hosted)> {
+        self.routers.all_hosted().filter(|(_, hosted)| !hosted.is_standby())
+    }
+
     pub(crate) fn details(&self, clock: &impl Fn(Instant) -> Timestamp, now: Instant) -> Details {
+        let standbys = self.routers.all_hosted().filter(|(_, hosted)| hosted.is_standby());
         let mut all = Details {
+            profile: self.links.profile,
+            standby_routers: standbys.map(|(id, _)| id).collect(),
             fences: self.fences.clone(),
             is_drained: self.is_drained,
             arrived: self.arrived,
             ..Details::default()
         };
-        for (router, hosted) in self.routers.all_hosted() {
+        for (router, hosted) in self.shown_routers() {
             all.include(hosted.details.shown.clone());
             let sightings = &hosted.details.sightings;
             for (&id, tracker) in &hosted.trackers {
@@ -120,6 +124,8 @@ impl Agent {
             Some("Neutron has not confirmed that this router is still on this chassis".into())
         } else if let Some(failure) = &hosted.failure {
             Some(failure.clone())
+        } else if let Some(gateway) = &hosted.gateway {
+            gateway.problem().map(String::from)
         } else if let Some(error) = &hosted.transit.error {
             Some(format!("cannot get the router's ports from Neutron: {error}"))
         } else if let Some(other) = other_host.filter(|_| !hosted.ports_are_bound(&self.links)) {

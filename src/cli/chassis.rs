@@ -10,7 +10,7 @@ use crate::{
     config::{Arguments, Config},
     history::Reader,
     logging::escape,
-    model::{ConnectionDetails, Description},
+    model::{ConnectionDetails, Description, Profile},
     observe::{self, Overview},
 };
 
@@ -65,9 +65,16 @@ impl Chassis<'_> {
 
     /// Returns the end of the error's text. Without credentials there is nothing to add.
     async fn locate(&self, word: &str) -> Result<String> {
-        let credentials =
-            Config::load_with_additions(self.arguments).ok().and_then(|(_, additions)| additions.credentials);
-        let Some(credentials) = credentials.filter(|_| !word.is_empty()) else { return Ok(String::new()) };
+        let (_, additions) = Config::load_with_additions(self.arguments).ok().unzip();
+        let additions = additions.unwrap_or_default();
+        if additions.profile == Profile::L3 {
+            return Ok(
+                "; `openstack network agent list --long --router ID` shows a router's active host".into()
+            );
+        }
+        let Some(credentials) = additions.credentials.filter(|_| !word.is_empty()) else {
+            return Ok(String::new());
+        };
         let api = Api::new(credentials.map_err(|fault| anyhow!(fault))?);
         let (mut hosts, mut text) = (BTreeMap::new(), String::new());
         for Description { id, name, router, .. } in

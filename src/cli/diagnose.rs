@@ -44,7 +44,7 @@ fn lacks_times(overview: &Overview, target: &Description) -> bool {
 /// Commands enter a namespace by themselves, so the agent spends nothing on them.
 pub fn open_namespace(router: RouterId) -> Result<Namespace> {
     host::check_capabilities()?;
-    Namespace::open(router)?.with_context(|| format!("router {router} has no namespace here"))
+    Namespace::open_any(router)?.with_context(|| format!("router {router} has no namespace here"))
 }
 
 pub async fn diagnose(chassis: &Chassis<'_>, overview: &Overview, target: &Description) -> Result<Diagnosis> {

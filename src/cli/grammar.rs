@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::values::{parse_duration, parse_since};
 use crate::{config::Arguments, observe::peer_config::Format};
 
-/// Turns Neutron's VPNaaS objects into IPsec tunnels on an OVN gateway chassis.
+/// Turns Neutron's VPNaaS objects into IPsec tunnels on an OVN gateway chassis, or beside an L3 agent.
 ///
 /// Without a subcommand, the agent runs in the foreground. SIGTERM ends it and leaves the tunnels up.
 /// SIGHUP reloads the log's settings and resynchronises.

@@ -24,7 +24,6 @@ use crate::{
     api::Api,
     config::{self, Arguments, Config},
     logging,
-    namespace::Namespace,
     restore::Store,
     router, runtime,
 };
@@ -90,7 +89,7 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
         }
         Command::Undrain { arguments } => return block_on(moves::undrain(&before.followed_by(arguments))),
         Command::Release { arguments } => {
-            return block_on(release(&Config::load(&before.followed_by(arguments))?));
+            return block_on(release(&before.followed_by(arguments)));
         }
         Command::HoldNatPorts => block_on(hold::hold_nat_ports())?,
         Command::Manual { folder } => clap_mangen::generate_to(Cli::command(), &folder)
@@ -112,18 +111,16 @@ async fn check_credentials(arguments: &Arguments) -> Result<()> {
 }
 
 /// Stops every router's daemon. It goes on past a router that fails, and names all such routers at the end.
-async fn release(config: &Config) -> Result<String> {
+async fn release(arguments: &Arguments) -> Result<String> {
+    let (config, additions) = Config::load_with_additions(arguments)?;
     let base = &config.ipsec.config_base_dir;
     runtime::host::check_capabilities()?;
     let _lock = runtime::host::lock(base).context("stop the agent first")?;
     Store::new(base).clear()?;
-    let routers = Namespace::list()?;
-    let mut failures = Vec::new();
-    for &id in &routers {
-        if let Err(error) = router::release(base, id).await {
-            failures.push(format!("router {id}: {error:#}"));
-        }
-    }
+    let routers = router::release_all(base, additions.profile).await?;
+    let failure =
+        |(id, outcome): (_, &Result<()>)| Some(format!("router {id}: {:#}", outcome.as_ref().err()?));
+    let failures: Vec<_> = routers.iter().filter_map(failure).collect();
     anyhow::ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(format!("Routers released: {}. Their tunnels are down until an agent starts.\n", routers.len()))
 }

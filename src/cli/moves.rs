@@ -23,7 +23,7 @@ use crate::{
         placement::{self, Loads},
     },
     logging::escape,
-    model::{PeerAnswer, PeerRequest, RouterId},
+    model::{PeerAnswer, PeerRequest, Profile, RouterId},
     observe::{self, Answer, Errand},
 };
 
@@ -54,8 +54,18 @@ impl LocalAgent {
     }
 }
 
+fn load_for_ovn(arguments: &Arguments) -> Result<Config> {
+    let (config, additions) = Config::load_with_additions(arguments)?;
+    ensure!(
+        additions.profile == Profile::Ovn,
+        "this command is for OVN: here the L3 agent has the routers, and the tunnels follow them; move one with \
+         `openstack network agent remove router --l3` and `add router --l3`"
+    );
+    Ok(config)
+}
+
 pub async fn undrain(arguments: &Arguments) -> Result<String> {
-    let config = Config::load(arguments)?;
+    let config = load_for_ovn(arguments)?;
     LocalAgent(config.ipsec.config_base_dir).set_drained(false).await?;
     Ok(format!("{} can be given routers again. None comes back by itself; see `rebalance`.\n", config.host))
 }
@@ -63,7 +73,7 @@ pub async fn undrain(arguments: &Arguments) -> Result<String> {
 /// Prints its progress, and returns the last line.
 pub async fn relocate(arguments: &Arguments, request: &Relocation) -> Result<String> {
     let MoveOptions { dry_run, os_cloud, .. } = request.options();
-    let config = Config::load(arguments)?;
+    let config = load_for_ovn(arguments)?;
     let scheduler = Api::new(config::credentials::of_command(arguments, os_cloud.as_deref())?);
     scheduler.check().await?;
     let agents = scheduler.agents().await?;

@@ -3,13 +3,16 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    Error, Exceptions,
+    Error, Exceptions, device_driver,
     values::{Setting, Values},
 };
-use crate::api::Credentials;
+use crate::{api::Credentials, model::Profile};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Additions {
+    pub profile: Profile,
+    /// Why the agent must not run, if the L3 agent is told to do the same work.
+    pub loaded_extension: Option<String>,
     /// The driver that the operator has pinned, if any.
     pub driver: Option<DriverKind>,
     pub workarounds: Exceptions,
@@ -55,7 +58,10 @@ impl Additions {
             read_only: absolute_paths(values.get("vpnagent", "sandbox_read_only_paths"))?,
             writable: absolute_paths(values.get("vpnagent", "sandbox_writable_paths"))?,
         };
+        let profile = device_driver::profile(values)?;
         Ok(Self {
+            profile,
+            loaded_extension: device_driver::loaded_extension(values, profile),
             driver,
             workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?,
             sandbox,
@@ -63,7 +69,8 @@ impl Additions {
                 max_age: values.get("vpnagent", "history_max_age").seconds()?,
                 max_bytes: values.get("vpnagent", "history_max_size_mb").within(0..=i32::MAX as u64)? << 20,
             },
-            automatic_failover: values.get("vpnagent", "automatic_failover").is_on(),
+            automatic_failover: profile == Profile::Ovn
+                && values.get("vpnagent", "automatic_failover").is_on(),
             initiate_after_move: values.get("vpnagent", "initiate_after_move").is_on(),
             credentials: values.credentials.clone(),
         })

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use super::{
     additions::Additions,
     arguments::Arguments,
+    device_driver,
     environment::Environment,
     error::Error,
     sections::{
@@ -18,7 +19,7 @@ use super::{
     values::Values,
     warnings,
 };
-use crate::{logging, ovsdb, rpc};
+use crate::{logging, model::Profile, ovsdb, rpc};
 
 /// The agent's whole configuration. Its `Debug` form shows no password.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +74,11 @@ impl Config {
             );
         }
         let mut warnings = warnings::collect(&sources.files, values);
+        let additions = Additions::read(values)?;
+        let is_ovn = additions.profile == Profile::Ovn;
+        if !is_ovn {
+            warnings.extend(device_driver::idle_options(values).chain(additions.loaded_extension));
+        }
         Ok(Self {
             host: values.get("DEFAULT", "host").text().into(),
             state_path: values.get("DEFAULT", "state_path").required_path()?,
@@ -83,10 +89,10 @@ impl Config {
             rpc: rabbit::settings(values, url)?,
             southbound: databases::southbound(values)?,
             switch: databases::switch(values)?,
-            ports: ports::options(values)?,
-            ipsec: ipsec::options(values, Additions::read(values)?.driver, &mut warnings)?,
+            ports: if is_ovn { ports::options(values)? } else { PortOptions::default() },
+            ipsec: ipsec::options(values, additions.driver, &mut warnings)?,
             resync_interval: values.get("vpnagent", "resync_interval").optional_seconds()?,
-            restore_from_disk: values.get("vpnagent", "restore_from_disk").is_on(),
+            restore_from_disk: is_ovn && values.get("vpnagent", "restore_from_disk").is_on(),
             restore_max_age: values.get("vpnagent", "restore_max_age").seconds()?,
             metrics_listen: metrics_listen(values)?,
             warnings,

@@ -8,6 +8,7 @@ mod agent;
 mod arguments;
 mod check;
 pub(crate) mod credentials;
+mod device_driver;
 mod environment;
 mod error;
 pub mod ini;

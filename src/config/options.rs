@@ -98,7 +98,7 @@ const DEFAULT: &[Spec] = &[
         "The name by which Neutron knows the agent. It must equal the `hostname` of this OVN chassis."),
     option("state_path", Text, is("/var/lib/neutron"), "The folder for the agent's state."),
     option("interface_driver", Text, is("openvswitch"),
-        "How ports are plugged. Only Open vSwitch works with OVN."),
+        "How ports are plugged. Only Open vSwitch works with OVN. The L3 profile plugs none."),
     option("ovs_use_veth", Boolean, OFF, "Make new ports as veth pairs instead of OVS internal ports."),
     Spec { secret: true, ..option("transport_url", Text, is("rabbit://"),
         "The brokers: `rabbit://USER:PASSWORD@HOST:PORT,.../VHOST`. A query such as `?ssl=1` overrides \
@@ -147,7 +147,8 @@ const DEFAULT: &[Spec] = &[
 const VPNAGENT: &[Spec] = &[
     option("vpn_device_driver", Repeated,
         is("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.OvnStrongSwanDriver"),
-        "The IPsec daemon, unless `driver` is pinned. Repeats must name the same daemon."),
+        "The IPsec daemon, unless `driver` is pinned. An OVN driver selects the OVN profile, and one of the L3 agent's, \
+         such as `strongswan_ipsec.StrongSwanDriver`, the L3 profile. Repeats must agree."),
     option("driver", ChoiceInAnyCase(&["auto", "vici", "starter", "libreswan"]), is("auto"),
         "`auto` follows `vpn_device_driver`, and drives strongSwan through VICI unless a `[strongswan]` template \
          is set or the vici plugin is missing. Any other value pins that driver: the agent does not start \
@@ -312,7 +313,9 @@ const OSLO_MESSAGING_RABBIT: &[Spec] = &[
     without_effect("ssl_enforce_hostname_verification", Boolean, UNSET),
 ];
 
+#[rustfmt::skip]
 const AGENT: &[Spec] = &[
+    option("extensions", List, is(""), "The L3 agent's extensions. Beside that agent, this one does not start while `vpnaas` is among them."),
     without_effect("root_helper", Text, is("sudo")),
     without_effect("root_helper_daemon", Text, UNSET),
     without_effect("use_helper_for_ns_read", Boolean, ON),

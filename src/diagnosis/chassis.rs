@@ -1,7 +1,7 @@
 //! The steps that come before any word with the peer.
 
 use super::{Facts, Mender, Step, Suspect};
-use crate::model::{Hop, Reason};
+use crate::model::{Hop, Profile, Reason};
 
 /// Returns the connection's reason as a suspect, if it is one of these.
 fn if_reason(facts: &Facts, reasons: &[(Reason, Mender, &str)]) -> Option<Suspect> {
@@ -67,6 +67,9 @@ pub fn ports(facts: &Facts) -> Step {
             STEP,
             Suspect::new("router-problem", problem, Mender::Operator, "Read the agent's log."),
         ),
+        (_, None) if facts.overview.details.profile == Profile::L3 => {
+            Step::ok(STEP, "the router's external port is up, and has its address")
+        }
         (Ok(Some(_)), None) => Step::ok(STEP, "OVN has bound both ports, and the tenant's router answers"),
         (_, None) => Step::ok(STEP, "OVN has bound both ports"),
     }

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, ConnectionId, Counters, FenceCause, Quote, RouterId, Warnings, words};
+use super::{Cause, ConnectionId, Counters, FenceCause, Profile, Quote, RouterId, Warnings, words};
 
 /// Each connection that stands by, with the one that sends in its place.
 pub type Standbys = BTreeMap<ConnectionId, ConnectionId>;
@@ -17,6 +17,9 @@ pub type Standbys = BTreeMap<ConnectionId, ConnectionId>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Details {
+    pub profile: Profile,
+    /// These HA routers are ready here, and at work on another host.
+    pub standby_routers: Vec<RouterId>,
     pub warnings: Warnings,
     pub standbys: Standbys,
     /// These connections depend on an SA of an earlier daemon.

@@ -13,6 +13,7 @@ mod notice;
 mod ownership;
 mod path;
 mod policy;
+mod profile;
 mod quote;
 mod router;
 pub mod snapshot;
@@ -44,6 +45,7 @@ pub(crate) use path::{Hop, KernelSa, Path};
 pub use policy::{
     AesMode, Cipher, DhGroup, Encapsulation, Hash, IkePolicy, IkeVersion, IpsecPolicy, Lifetime, Protocol,
 };
+pub(crate) use profile::{Gateway, Profile};
 pub(crate) use quote::Quote;
 pub use router::{Labels, Listing, Router, Service};
 pub use status::{Reason, ServiceReport, Status};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use super::{Cause, ConnectionId, Details, Quote, Reason, RouterId, SaDetails, Stranger};
+use super::{Cause, ConnectionId, Details, Gateway, Quote, Reason, RouterId, SaDetails, Stranger};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Notice {
@@ -34,6 +34,8 @@ pub(crate) enum Notice {
     Quoted(ConnectionId, Option<Quote>),
     /// These replace the router's earlier ones.
     Sightings(Sightings),
+    /// Each full pass over a router of the L3 agent tells this before it ends.
+    Gateway(Gateway),
 }
 
 /// What a pass has seen that changes too often to be a part of the details.

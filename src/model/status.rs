@@ -53,7 +53,7 @@ impl Reason {
             Self::UnresolvedPeer => "Check that this host can resolve the peer's name.",
             Self::InvalidConfiguration => "Correct the connection or its policies in Neutron.",
             Self::PortNotBound => {
-                "Check ovn-controller, and that Neutron binds the router's VPN ports to this host."
+                "Check ovn-controller or the L3 agent, and that Neutron binds the router's ports to this host."
             }
             Self::Disabled => "Set admin_state_up on the connection and on its VPN service.",
             Self::LocalFailure => {

@@ -1,4 +1,4 @@
-//! One `qvpn-<router>` network namespace, with a folder for each job.
+//! A router's network namespace, our own or the L3 agent's, with a folder for each job.
 //!
 //! - `netns` creates, enters and removes the namespace.
 //! - `network` gives it OVN's ports, its addresses and routes, and its firewall.
@@ -21,7 +21,11 @@ pub use network::{Converged, DriftWatch, Network};
 pub use processes::{Launch, daemons, find_program, reap, routers_with_daemons, stop_daemons};
 pub(crate) use {
     nat_ports::NatPorts,
-    network::{Answerer, ExternalPort, Prober, counters::read as read_counters},
-    processes::{Inspection, Sandbox, is_daemon_busy, is_first_process, kill_daemons, remove_cgroup},
+    netns::watch_shared,
+    network::{Answerer, ExternalPort, Prober, SharedNetwork, counters::read as read_counters},
+    processes::{
+        Inspection, Sandbox, has_stranded_daemon, is_daemon_busy, is_first_process, kill_daemons,
+        remove_cgroup,
+    },
     xfrm::{InheritedSa, Priority, Retirement, SaId, SettingsDigests},
 };

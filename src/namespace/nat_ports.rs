@@ -30,10 +30,10 @@ impl NatPorts {
 
     /// Does so for each namespace on the host, and lets go of those that are gone.
     pub async fn hold_all(&self) -> anyhow::Result<()> {
-        let routers = Namespace::list()?;
+        let routers = Namespace::list_any()?;
         self.0.lock().retain(|router, _| routers.contains(router));
         for router in routers {
-            match Namespace::open(router) {
+            match Namespace::open_any(router) {
                 Ok(Some(namespace)) => self.hold(&namespace).await,
                 _ => self.release(router),
             }

@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 
 use super::{Overview, connection_metrics::ConnectionMetrics};
-use crate::model::{Details, snapshot::Snapshot};
+use crate::model::Details;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -92,7 +92,7 @@ impl Metrics {
             self.calls.durations.clone(),
         );
         registry.register("rpc_errors", "Calls to Neutron that failed", self.calls.errors.clone());
-        add_agent(&mut registry, &overview.snapshot, now);
+        add_agent(&mut registry, &overview, now);
         self.add_ownership(&mut registry, &overview.details);
         add_daemons(&mut registry, &overview);
         registry.register_collector(Box::new(ConnectionMetrics(overview)));
@@ -109,13 +109,16 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
     metric
 }
 
-fn add_agent(registry: &mut Registry, snapshot: &Snapshot, now: Timestamp) {
+fn add_agent(registry: &mut Registry, overview: &Overview, now: Timestamp) {
+    let snapshot = &overview.snapshot;
     add::<Gauge>(registry, "ready", "Whether the agent is ready").set(snapshot.ready.into());
     add::<Gauge>(registry, "routers", "Routers on this chassis").set(snapshot.routers.len() as i64);
+    add::<Gauge>(registry, "standby_routers", "HA routers that stand by on this host")
+        .set(overview.details.standby_routers.len() as i64);
     add::<Gauge>(registry, "heartbeat_lag", "nb_cfg bumps not yet answered")
         .set(snapshot.heartbeat_lag as i64);
     let links: Family<Labels, Gauge> = add(registry, "link_up", "Whether the link works");
-    for (name, link) in snapshot.links.named() {
+    for (name, link) in overview.links() {
         links.get_or_create(&vec![("link", name.into())]).set(link.up.into());
     }
     if let Some(last) = snapshot.last_sync {

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Cause, ConnectionDetails, ConnectionId, DaemonDetails, Description, Details, RouterId, Successor, Totals,
-    Warning,
-    snapshot::{ConnectionState, RouterState, Snapshot},
+    Cause, ConnectionDetails, ConnectionId, DaemonDetails, Description, Details, Profile, RouterId,
+    Successor, Totals, Warning,
+    snapshot::{ConnectionState, LinkState, RouterState, Snapshot},
 };
 
 /// On the control socket, a client that knows only the snapshot reads this as one.
@@ -29,6 +29,12 @@ impl Overview {
         routers.flat_map(|router| router.connections.iter().map(move |connection| (router, connection)))
     }
 
+    /// Leaves out the links that the profile does not use.
+    pub fn links(&self) -> impl Iterator<Item = (&'static str, &LinkState)> {
+        let is_used = |name| self.details.profile == Profile::Ovn || !matches!(name, "ovs" | "southbound");
+        self.snapshot.links.named().into_iter().filter(move |&(name, _)| is_used(name))
+    }
+
     pub fn descriptions(&self) -> Vec<Description> {
         let describe = |(router, connection): (&RouterState, &ConnectionState)| Description {
             id: connection.id,
@@ -46,6 +52,7 @@ impl Overview {
         for router in &mut self.snapshot.routers {
             router.connections.retain(&is_kept);
         }
+        self.details.standby_routers.clear();
         self.snapshot.routers.retain(|router| !router.connections.is_empty());
     }
 

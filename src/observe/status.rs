@@ -30,7 +30,7 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool,
     }
     links.note("");
     links.row(["LINK", "STATE", "FOR", "DETAIL"].map(|title| (title, Style::Bold)));
-    for (name, link) in snapshot.links.named() {
+    for (name, link) in overview.links() {
         let routine = match (name, snapshot.last_sync) {
             ("neutron", Some(last)) => format!("last sync {} ago", age(last, now)),
             ("southbound", _) if snapshot.heartbeat_lag > 0 => {
@@ -51,9 +51,14 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool,
     for router in &snapshot.routers {
         add_router(&mut routers, overview, router, now);
     }
-    if snapshot.routers.is_empty() {
+    let standbys = &overview.details.standby_routers;
+    if snapshot.routers.is_empty() && standbys.is_empty() {
         routers.note("");
         routers.note(if_empty);
+    }
+    for id in standbys {
+        routers.note("");
+        routers.note(&format!("Router {id} stands by here, and its primary has the tunnels."));
     }
     for id in &snapshot.unlisted_routers {
         routers

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Overview, json};
 use crate::model::{
     Cause, ConnectionDetails, ConnectionId, DaemonDetails, Discard, Established, FenceCause, LastDrop,
-    RouterId, SaDetails, ServiceId, Status, Stranger, Successor, Totals, Warning,
+    Profile, RouterId, SaDetails, ServiceId, Status, Stranger, Successor, Totals, Warning,
     snapshot::{ConnectionState, LinkStates, RouterState},
 };
 
@@ -17,6 +17,7 @@ use crate::model::{
 struct Printed<'a> {
     version: &'a str,
     host: &'a str,
+    profile: Profile,
     ready: bool,
     drained: bool,
     problem: &'a Option<String>,
@@ -26,6 +27,7 @@ struct Printed<'a> {
     heartbeat_lag: u64,
     routers: Vec<PrintedRouter<'a>>,
     unlisted_routers: &'a [RouterId],
+    standby_routers: &'a [RouterId],
 }
 
 #[derive(Serialize)]
@@ -71,6 +73,7 @@ impl Overview {
         json::pretty(&Printed {
             version: &snapshot.version,
             host: &snapshot.host,
+            profile: self.details.profile,
             ready: snapshot.ready,
             drained: self.details.is_drained,
             problem: &snapshot.problem,
@@ -80,6 +83,7 @@ impl Overview {
             heartbeat_lag: snapshot.heartbeat_lag,
             routers: snapshot.routers.iter().map(|router| self.printed_router(router, &no_details)).collect(),
             unlisted_routers: &snapshot.unlisted_routers,
+            standby_routers: &self.details.standby_routers,
         })
     }
 

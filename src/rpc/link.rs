@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::{
     availability::{Availability, Outage},
+    probe,
     server::{PeerHandler, Server},
     session::Session,
     settings::{Failover, Settings},
@@ -21,11 +22,20 @@ use crate::{model::RpcEvent, retry::Backoff};
 /// A session that ends sooner counts as a failed attempt, so that a lasting fault cannot spin.
 const STABLE: Duration = Duration::from_secs(10);
 
+/// What the link does beside Neutron's calls and requests.
+#[derive(Default)]
+pub struct Duties {
+    /// This answers the requests of other agents.
+    pub peers: Option<PeerHandler>,
+    /// The link stays down for as long as the L3 agent's extension takes this host's requests.
+    pub yields_to_extension: bool,
+}
+
 pub async fn run(
     settings: Settings,
     mut availability: Availability,
     events: UnboundedSender<RpcEvent>,
-    peers: Option<PeerHandler>,
+    Duties { peers, mut yields_to_extension }: Duties,
 ) {
     if let Err(fault) = settings.check() {
         availability.down(&Outage::Unusable(fault));
@@ -49,6 +59,11 @@ pub async fn run(
             let broker = &brokers[0];
             let attempt = async {
                 let transport = transport::connect(&settings, broker).await?;
+                if yields_to_extension {
+                    refuse_rival(&transport.connection, &topology).await?;
+                }
+                // From now on, a consumer may be this agent's own, on a connection that the broker has yet to drop.
+                yields_to_extension = false;
                 let session =
                     Session::open(&transport.connection, &settings, &topology, &mut server, &events);
                 let session = session.await?;
@@ -78,5 +93,16 @@ pub async fn run(
         if settings.failover == Failover::Shuffle {
             fastrand::shuffle(&mut brokers);
         }
+    }
+}
+
+async fn refuse_rival(connection: &lapin::Connection, topology: &Topology) -> Result<(), transport::Fault> {
+    let queue = &topology.requests[1].name;
+    match probe::consumers(connection, queue).await {
+        None | Some(0) => Ok(()),
+        Some(_) => Err(transport::Fault::new(format!(
+            "another program takes this host's VPN requests from {queue}, and two owners would fight; stop the \
+             L3 agent that still has the vpnaas extension loaded"
+        ))),
     }
 }

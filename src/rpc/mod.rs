@@ -35,6 +35,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use error::Error;
+pub(crate) use link::Duties;
 pub use neutron::Neutron;
 pub(crate) use server::PeerHandler;
 pub use settings::{Failover, Layout, Login, Settings, Tls, TlsVersion};
@@ -61,16 +62,15 @@ pub fn start(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
-    start_with_peers(settings, events, None)
+    start_with_duties(settings, events, Duties::default())
 }
 
-/// `peers` answers the requests of other agents.
-pub(crate) fn start_with_peers(
+pub(crate) fn start_with_duties(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
-    peers: Option<PeerHandler>,
+    duties: Duties,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
     let (availability, call_sender) = availability::Availability::new(events.clone());
     let client = Arc::new(client::Client::new(call_sender, &settings));
-    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events, peers))
+    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events, duties))
 }

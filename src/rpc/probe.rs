@@ -54,15 +54,20 @@ impl Probe {
 
 /// Returns true unless the broker says otherwise. Where it will not tell, a call's timeout will.
 pub async fn has_consumer(connection: &Connection) -> bool {
+    consumers(connection, DRIVER_TOPIC).await.is_none_or(|count| count > 0)
+}
+
+/// Returns `None` if the broker will not tell.
+pub async fn consumers(connection: &Connection, queue: &str) -> Option<u32> {
     let look = async {
         // The channel is closed if the queue is missing.
         let channel = connection.create_channel().await?;
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        channel.queue_declare(DRIVER_TOPIC.into(), passive, FieldTable::default()).await
+        channel.queue_declare(queue.into(), passive, FieldTable::default()).await
     };
     match step(look).await {
-        Ok(queue) => queue.consumer_count() > 0,
-        Err(fault) => fault.code != Fault::NOT_FOUND,
+        Ok(queue) => Some(queue.consumer_count()),
+        Err(fault) => (fault.code == Fault::NOT_FOUND).then_some(0),
     }
 }
 

@@ -44,6 +44,9 @@ pub(crate) async fn serve(
     additions: &Additions,
     log: &logging::Handle,
 ) -> Result<()> {
+    if let Some(why) = &additions.loaded_extension {
+        bail!("{why}");
+    }
     host::check_capabilities()?;
     let state_folder = Arc::new(StateFolder::lock(&config.ipsec.config_base_dir)?);
     host::raise_open_file_limit();
@@ -55,6 +58,7 @@ pub(crate) async fn serve(
         let Started { tasks, inputs, performer, responder, recording, ownership } =
             startup::start(config, additions, &state_folder, pass_thread.runtime()).await?;
         let mut agent = Agent::new(core_options(config), Instant::now());
+        agent.set_profile(additions.profile, Instant::now());
         agent.initiates_after_move = additions.initiate_after_move;
         let mut main_loop = MainLoop {
             agent,
@@ -170,6 +174,7 @@ impl MainLoop {
         match input {
             Input::Event(event) => self.handle_event(event, now),
             Input::Notice(router, notice) => self.agent.handle_notice(router, notice, now),
+            Input::Namespace(router) => self.agent.handle_namespace_change(router, now),
             Input::Ownership(event) => {
                 if matches!(event, OwnershipEvent::Fenced(router, Some(_)) if !self.agent.is_fenced(router)) {
                     self.performer.metrics.count_ownership_change("fence");

@@ -22,6 +22,8 @@ const BATCH: usize = 256;
 pub enum Input {
     Event(Event),
     Notice(RouterId, Notice),
+    /// A namespace of the L3 agent has come or gone.
+    Namespace(RouterId),
     Ownership(OwnershipEvent),
     Asked(Asked),
     AskedForSettings(SettingsRequest),

@@ -29,7 +29,8 @@ use crate::{
     failover::{self, drained},
     heartbeat,
     history::Recorder,
-    model::{Notice, Notify, Ownership, OwnershipEvent, RouterId},
+    model::{Notice, Notify, Ownership, OwnershipEvent, Profile, RouterId},
+    namespace,
     observe::{self, MainLoop, Metrics},
     ovsdb::Switch,
     restore::Store,
@@ -63,17 +64,20 @@ pub async fn start(
     let (southbound_sender, southbound_events) = mpsc::unbounded_channel();
     let (rpc_sender, rpc_events) = mpsc::unbounded_channel();
     let (question_sender, questions) = mpsc::unbounded_channel();
+    let (namespace_sender, namespace_changes) = mpsc::unbounded_channel();
     let (errand_sender, errands) = mpsc::unbounded_channel();
     let (settings_sender, settings_requests) = mpsc::unbounded_channel();
     let (ownership_sender, ownership_events) = mpsc::unbounded_channel();
     let ownership = watch::Sender::default();
     let folder = config.ipsec.config_base_dir.clone();
-    let is_drained = watch::Sender::new(drained::is_set(&folder));
+    let is_ovn = additions.profile == Profile::Ovn;
+    let is_drained = watch::Sender::new(is_ovn && drained::is_set(&folder));
     ownership_sender.send(OwnershipEvent::Drained(*is_drained.borrow())).ok();
 
-    let (switch, switch_task) = Switch::start(config.switch.clone(), switch_sender);
-    let peers = peer_handler(ownership.subscribe(), ownership_sender.clone());
-    let (neutron, rpc_task) = rpc::start_with_peers(config.rpc.clone(), rpc_sender, Some(peers));
+    let (switch, switch_task) = is_ovn.then(|| Switch::start(config.switch.clone(), switch_sender)).unzip();
+    let peers = is_ovn.then(|| peer_handler(ownership.subscribe(), ownership_sender.clone()));
+    let duties = rpc::Duties { peers, yields_to_extension: !is_ovn };
+    let (neutron, rpc_task) = rpc::start_with_duties(config.rpc.clone(), rpc_sender, duties);
     let recording =
         Recording { recorder: Recorder::start(&folder, additions.history)?, logs: Arc::default() };
     let notify = route_notices(notice_sender, recording.clone(), config.ipsec.detailed_logging);
@@ -103,24 +107,33 @@ pub async fn start(
         let exporter = observe::export(address, metrics.clone(), main_loop.clone()).await?;
         tasks.spawn(exporter.map(|()| "metrics"));
     }
-    tasks.spawn(switch_task.map(|()| "Open vSwitch"));
     let announce = Arc::default();
-    let heartbeat = heartbeat::run_unless_drained(
-        config.southbound.clone(),
-        switch.chassis(),
-        Arc::clone(&announce),
-        southbound_sender,
-        is_drained.subscribe(),
-    );
-    tasks.spawn(heartbeat.map(|()| "heartbeat"));
+    if let Some((switch, switch_task)) = switch.zip(switch_task) {
+        tasks.spawn(switch_task.map(|()| "Open vSwitch"));
+        let heartbeat = heartbeat::run_unless_drained(
+            config.southbound.clone(),
+            switch.chassis(),
+            Arc::clone(&announce),
+            southbound_sender,
+            is_drained.subscribe(),
+        );
+        tasks.spawn(heartbeat.map(|()| "heartbeat"));
+        let guard = failover::guard(ownership.subscribe(), ownership_sender.clone());
+        tasks.spawn_on(guard.map(|()| "guard"), pass_runtime);
+        start_failover(
+            (config, additions),
+            neutron.clone(),
+            ownership.subscribe(),
+            metrics.clone(),
+            &mut tasks,
+        );
+    } else {
+        let watch = namespace::watch_shared(move |router| _ = namespace_sender.send(router));
+        tasks.spawn_on(watch.map(|()| "namespaces"), pass_runtime);
+    }
     tasks.spawn(rpc_task.map(|()| "RPC"));
     let errands = run_errands(errands, neutron.clone(), folder, is_drained, ownership_sender.clone());
     tasks.spawn(errands.map(|()| "errands"));
-    tasks.spawn_on(
-        failover::guard(ownership.subscribe(), ownership_sender.clone()).map(|()| "guard"),
-        pass_runtime,
-    );
-    start_failover((config, additions), neutron.clone(), ownership.subscribe(), metrics.clone(), &mut tasks);
 
     let inputs = inputs::merge_with_signals([
         from_channel(chassis_events, Input::Event),
@@ -128,6 +141,7 @@ pub async fn start(
         from_channel(switch_events, |event| Input::Event(Event::Switch(event))),
         from_channel(southbound_events, |event| Input::Event(Event::Southbound(event))),
         from_channel(rpc_events, |event| Input::Event(Event::Rpc(event))),
+        from_channel(namespace_changes, Input::Namespace),
         from_channel(ownership_events, Input::Ownership),
         from_channel(questions, Input::Asked),
         from_channel(settings_requests, Input::AskedForSettings),

@@ -12,7 +12,7 @@ use crate::{
         state::{Agent, LOGGER},
         trust::Absence,
     },
-    model::{ConnectionId, Depth, HostName, Listing, Router, RouterId, Transit},
+    model::{ConnectionId, Depth, HostName, Listing, Profile, Router, RouterId, Transit},
 };
 
 impl Agent {
@@ -33,8 +33,10 @@ impl Agent {
             let has_run = router.connections.keys().any(|each| listing.statuses.contains_key(&each.0));
             let has_arrived = has_run && !is_first && !self.routers.lifecycle(id).is_held();
             self.on_listed(id, router, now);
-            if has_arrived {
-                self.on_arrival(id, now);
+            match self.routers.hosted_mut(id).and_then(|hosted| hosted.gateway.as_mut()) {
+                Some(gateway) => gateway.is_arriving |= has_arrived,
+                None if has_arrived => self.on_arrival(id, now),
+                None => {}
             }
         }
         self.wake_all(now);
@@ -46,11 +48,17 @@ impl Agent {
         self.routers.apply(id, Change::Listed, now);
         let Some(hosted) = self.routers.hosted_mut(id) else { return };
         hosted.is_unscheduled = false;
-        let has_begun = hosted.transit.details.is_some() || self.passes.has(id);
+        let is_l3 = self.links.profile == Profile::L3;
+        if is_l3 {
+            hosted.gateway.get_or_insert_default();
+        }
+        let has_begun = is_l3 || hosted.transit.details.is_some() || self.passes.has(id);
         if !hosted.update(router, now) {
             return;
         }
-        self.journal.list(id, &hosted.router);
+        if hosted.speaks() {
+            self.journal.list(id, &hosted.router);
+        }
         if has_daemon || has_begun {
             self.passes.request(id, Depth::Full);
         }

@@ -47,6 +47,7 @@ impl Agent {
                 let replace_at = hosted.lose_daemon(now);
                 self.passes.request_at(id, replace_at);
             }
+            Notice::Gateway(gateway) => self.on_gateway(id, gateway, now),
             Notice::Sightings(sightings) => hosted.details.sightings = sightings,
             Notice::Failed(connection, _)
             | Notice::Logged(connection, _)

@@ -31,8 +31,10 @@ impl Agent {
     /// Asks for a connection's SAs to end, and returns what will come of it. `None` means that the connection
     /// is not on this chassis.
     pub(crate) fn reset(&mut self, connection: ConnectionId, now: Instant) -> Option<ResetOutcome> {
-        let (id, hosted) =
-            self.routers.all_hosted_mut().find(|(_, hosted)| hosted.trackers.contains_key(&connection))?;
+        let (id, hosted) = self
+            .routers
+            .all_hosted_mut()
+            .find(|(_, hosted)| !hosted.is_standby() && hosted.trackers.contains_key(&connection))?;
         let outcome = hosted.trackers.get_mut(&connection)?.reset(hosted.daemon.is_answering());
         if outcome.is_accepted() {
             let change = Change::Act(ChangeKind::Reset, "an operator ran `reset`".into());

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::config::{additions::DriverKind, error::Error, values::Values};
+use crate::config::{additions::DriverKind, device_driver, error::Error, values::Values};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpsecOptions {
@@ -52,7 +52,7 @@ pub(in crate::config) fn options(
     let daemon = match pinned {
         Some(DriverKind::Vici | DriverKind::Starter) => IpsecDaemon::StrongSwan,
         Some(DriverKind::Libreswan) => IpsecDaemon::Libreswan,
-        None => daemon_of_device_driver(values, warnings)?,
+        None => device_driver::daemon(values, warnings)?,
     };
     let templates = templates(values, daemon)?;
     if pinned == Some(DriverKind::Vici) {
@@ -75,41 +75,6 @@ pub(in crate::config) fn options(
         split_narrowed_selectors: values.get("vpnagent", "split_narrowed_selectors").is_on(),
         force_udp_encapsulation: values.get("vpnagent", "force_udp_encapsulation").is_on(),
     })
-}
-
-fn daemon_of_device_driver(values: &Values, warnings: &mut Vec<String>) -> Result<IpsecDaemon, Error> {
-    let setting = values.get("vpnagent", "vpn_device_driver");
-    let mut chosen = None;
-    for name in setting.list() {
-        let class =
-            name.strip_prefix("neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec.").unwrap_or(name);
-        let daemon = match class.to_ascii_lowercase().as_str() {
-            "ovnstrongswandriver" | "strongswan" => IpsecDaemon::StrongSwan,
-            "ovnlibreswandriver" | "libreswan" => IpsecDaemon::Libreswan,
-            // puppet-neutron still writes this name, on hosts that have Libreswan.
-            "ovnopenswandriver" => {
-                warnings.push(
-                    setting
-                        .refuse("OvnOpenSwanDriver no longer exists; using OvnLibreSwanDriver")
-                        .to_string(),
-                );
-                IpsecDaemon::Libreswan
-            }
-            _ => {
-                let expected = "OvnStrongSwanDriver or OvnLibreSwanDriver, of \
-                                neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec";
-                return Err(setting.unexpected_item(expected, name));
-            }
-        };
-        if chosen.is_some_and(|earlier| earlier != daemon) {
-            return Err(setting.refuse(
-                "both strongSwan and Libreswan are named, and only one can serve a router; this option \
-                 collects its values from every file, so remove one",
-            ));
-        }
-        chosen = Some(daemon);
-    }
-    Ok(chosen.unwrap_or(IpsecDaemon::StrongSwan))
 }
 
 /// The VICI driver renders no template, so it would drop the operator's settings in silence.

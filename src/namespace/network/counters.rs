@@ -24,7 +24,7 @@ const NFTA_COUNTER_PACKETS: u16 = 2;
 
 /// One thread visits all the namespaces. A router that has none has counted nothing.
 pub async fn read(routers: Vec<RouterId>) -> Result<BTreeMap<RouterId, Result<Counters>>> {
-    let visit = |router| match Namespace::open(router)? {
+    let visit = |router| match Namespace::open_any(router)? {
         Some(namespace) => namespace.enter().and_then(|()| Ok(read_here()?)),
         None => Ok(Counters::default()),
     };
@@ -48,6 +48,11 @@ fn read_here() -> io::Result<Counters> {
         }
     }
     Ok(counters)
+}
+
+/// Returns whether the calling thread's namespace has any of the agent's counters, and so its rules.
+pub(super) fn exist() -> io::Result<bool> {
+    Ok(named_counters()?.iter().any(|counter| counter.name == Discard::ClearOut.as_str()))
 }
 
 /// Returns a script that deletes the counters, in the calling thread's namespace, of connections that have gone.

@@ -6,7 +6,10 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use ipnet::IpNet;
 
-use super::firewall::{family, set};
+use super::{
+    boundary::Boundary,
+    firewall::{family, set},
+};
 use crate::model::{ConnectionId, Discard, Job, Tunnel, Wanted, is_any_peer, overlap};
 
 /// A later format of the counters' names must take another table.
@@ -30,15 +33,19 @@ pub fn counted_by(counter: &str) -> Option<(ConnectionId, bool)> {
 }
 
 /// Returns the rules, and further ones for connections that only the peer's address tells apart.
-pub fn rules(job: &Job) -> [String; 2] {
+pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
     let running = job.wanted.iter().filter_map(|(&id, wanted)| match wanted {
         Wanted::Run(tunnel) => Some((id, tunnel)),
         Wanted::Keep => None,
     });
     let running: Vec<_> = running.collect();
     let overlapping = overlapping(&running);
+    // On the L3 agent's router, another local subnet can reach a peer's subnet without the tunnel.
+    let has_one_side =
+        running.windows(2).all(|two| two[0].1.settings.subnets.local() == two[1].1.settings.subnets.local());
+    let is_known_by_peer = matches!(boundary, Boundary::Everything) || has_one_side;
     let (mut shared, alone): (Vec<_>, Vec<_>) =
-        running.into_iter().partition(|(id, _)| overlapping.contains(id));
+        running.into_iter().partition(|(id, _)| overlapping.contains(id) || !is_known_by_peer);
     // The kernel prefers the narrowest policy, and a packet counts for the first rule that it meets.
     let widest = |subnets: &[IpNet]| subnets.iter().map(IpNet::prefix_len).min().map_or(0, i32::from);
     shared.sort_by_key(|(_, tunnel)| {
@@ -54,7 +61,9 @@ pub fn rules(job: &Job) -> [String; 2] {
         let listed: String =
             shared.iter().map(|&(id, tunnel)| format!("        {}\n", way.rule(id, tunnel, ""))).collect();
         let _ = write!(chains, "    chain count_{name} {{\n{}{listed}    }}\n", way.maps(&alone));
-        for &(id, tunnel) in shared.iter().rev().filter(|(_, tunnel)| !is_any_peer(tunnel.peer)) {
+        for &(id, tunnel) in
+            shared.iter().rev().filter(|(id, tunnel)| overlapping.contains(id) && !is_any_peer(tunnel.peer))
+        {
             let outer = if tunnel.peer.is_ipv6() { "ip6" } else { "ip" };
             let gateway = format!("ipsec {name} {outer} {} {} ", way.peer, tunnel.peer);
             let _ = writeln!(
@@ -66,6 +75,10 @@ pub fn rules(job: &Job) -> [String; 2] {
     }
     // This hook comes just before the firewall's, whose two conditions it repeats.
     let (clear_in, clear_out) = (Discard::ClearIn, Discard::ClearOut);
+    let count = |counter| format!("counter name \"{counter}\" accept");
+    let sorting = boundary.clear_out(&count(clear_out))
+        + &boundary.clear_in(&count(clear_in))
+        + &boundary.tunnelled("goto count_out", "goto count_in");
     let rules = format!(
         r#"table inet {TABLE}
 flush table inet {TABLE}
@@ -74,11 +87,7 @@ table inet {TABLE} {{
     counter {clear_out} {{}}
 {counters}{chains}    chain forward {{
         type filter hook forward priority -1; policy accept;
-        oifname "vg*" rt ipsec missing counter name "{clear_out}" accept
-        iifname "vg*" meta ipsec missing counter name "{clear_in}" accept
-        iifname "vr*" goto count_out
-        oifname "vr*" goto count_in
-    }}
+{sorting}    }}
 }}
 "#
     );

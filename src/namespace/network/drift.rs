@@ -11,10 +11,7 @@ use rtnetlink::sys::{
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    namespace::netns::{self, Namespace},
-    retry::next_beat,
-};
+use crate::{model::Profile, namespace::netns::Namespace, retry::next_beat};
 
 const IPV4_GROUPS: [u32; 4] =
     [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV4_ROUTE, libc::RTNLGRP_IPV4_NETCONF];
@@ -22,6 +19,8 @@ const IPV6_GROUPS: [u32; 3] =
     [libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV6_ROUTE, libc::RTNLGRP_IPV6_NETCONF];
 /// This pause lets a burst of changes end, and limits the rate if something keeps undoing our work.
 const QUIET_PERIOD: Duration = Duration::from_millis(500);
+/// In the L3 agent's namespaces, a change may be an HA router's address arriving.
+const SHARED_QUIET_PERIOD: Duration = Duration::from_millis(50);
 
 /// A watch's sockets keep its namespace alive, so drop it before removing or replacing the namespace.
 pub struct DriftWatch {
@@ -45,7 +44,9 @@ impl DriftWatch {
             ))
         };
         let (routing, firewall) = namespace.run(open).await.context("cannot watch for changes")?;
-        let path = netns::path(namespace.router());
+        let path = namespace.path();
+        let quiet_period =
+            if namespace.profile() == Profile::L3 { SHARED_QUIET_PERIOD } else { QUIET_PERIOD };
         let inode = namespace.inode();
         let task = tokio::spawn(async move {
             loop {
@@ -57,7 +58,7 @@ impl DriftWatch {
                         continue;
                     }
                 }
-                sleep(QUIET_PERIOD).await;
+                sleep(quiet_period).await;
                 drain(&routing);
                 drain(&firewall);
                 notify();

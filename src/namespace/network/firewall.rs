@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, fmt::Write, io, path::Path};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use rtnetlink::{Handle, LinkUnspec, sys::protocols::NETLINK_NETFILTER};
+use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use sha2::{Digest, Sha256};
 
-use super::{counters, mtu, plan::Link};
+use super::{boundary::Boundary, counters, mtu};
 use crate::{
     model::{Router, Subnets, Tunnel},
     namespace::{netlink, netns::Namespace, nft, packet_queue},
@@ -20,8 +20,8 @@ pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn
 /// This leaves the chains, and so the hooks: when any hook goes, the kernel drops every packet that is in a queue.
 const EMPTYING: &str = "table inet neutron_vpn\nflush table inet neutron_vpn\n";
 
-/// `known` are the subnets of every connection, running or not. Only numbers and addresses enter the text.
-pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_mtu: u32) -> String {
+/// Only numbers and addresses enter the text.
+pub fn rules(tunnels: &[Tunnel], boundary: &Boundary, external_mtu: u32, internal_mtu: u32) -> String {
     let mut clamps = String::new();
     for tunnel in tunnels {
         let subnets = &tunnel.settings.subnets;
@@ -36,7 +36,23 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
             );
         }
     }
-    // An ICMP error quotes the packet that caused it, and would go to the remote host in the clear.
+    let (clear_out, clear_in) = (boundary.clear_out("drop"), boundary.clear_in("drop"));
+    format!(
+        r#"table inet neutron_vpn {{
+    chain clamp {{
+{clamps}    }}
+    chain forward {{
+        type filter hook forward priority filter; policy accept;
+{clear_out}{clear_in}        tcp flags & (syn | rst) == syn jump clamp
+    }}
+}}
+"#
+    )
+}
+
+/// An ICMP error quotes the packet that caused it, and would go to the remote host in the clear.
+/// `known` are the subnets of every connection, running or not.
+pub fn quoting_errors(known: &[Subnets]) -> String {
     let quoting = |subnets: &Subnets| {
         let errors = if subnets.is_ipv6() {
             "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
@@ -50,14 +66,6 @@ pub fn rules(tunnels: &[Tunnel], known: &[Subnets], external_mtu: u32, internal_
     let errors: String = known.iter().map(quoting).collect::<BTreeSet<_>>().into_iter().collect();
     format!(
         r#"table inet neutron_vpn {{
-    chain clamp {{
-{clamps}    }}
-    chain forward {{
-        type filter hook forward priority filter; policy accept;
-        oifname "vg*" rt ipsec missing drop
-        iifname "vg*" meta ipsec missing drop
-        tcp flags & (syn | rst) == syn jump clamp
-    }}
     chain output {{
         type filter hook output priority filter; policy accept;
 {errors}    }}
@@ -77,25 +85,24 @@ pub fn set(subnets: &[IpNet]) -> String {
 }
 
 /// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.
-/// The record of both is the alias of `lo`, which lives and dies with the namespace.
+/// `last` is the record of both, and a new one is returned if nft has run.
 ///
 /// The `optional` rules need further kernel modules, and no tunnel stays down for lack of those.
 pub async fn ensure(
     program: &Path,
     namespace: &Namespace,
-    netlink: &Handle,
-    lo: &Link,
+    last: &str,
     (rules, optional): (&str, &[String]),
     router: &Router,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let all = rules.to_owned() + &optional.concat();
     let digest = hex::encode(&Sha256::digest(format!("{REMOVAL}{all}"))[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
     };
-    if lo.alias == record()? {
-        return Ok(());
+    if last == record()? {
+        return Ok(None);
     }
     let load_all_after =
         async |clearing| nft::load(program, namespace, &format!("{clearing}{all}")).await.is_ok();
@@ -116,7 +123,7 @@ pub async fn ensure(
     {
         tracing::warn!("cannot remove the counters of a deleted connection: {error:#}");
     }
-    Ok(netlink.link().set(LinkUnspec::new_with_index(lo.index).alias(record()?).build()).execute().await?)
+    record().map(Some)
 }
 
 /// Returns a number that every change to the rule set of the calling thread's namespace increases.
@@ -135,7 +142,7 @@ mod tests {
     fn both_directions_are_clamped_and_overlaps_merged() {
         let mut settings = settings(1);
         settings.subnets = Subnets::new(nets("10.1.0.0/24"), nets("10.8.0.0/16 10.8.1.0/24")).unwrap();
-        let rules = rules(&[tunnel(settings.clone())], &[settings.subnets], 1500, 1442);
+        let rules = rules(&[tunnel(settings)], &Boundary::Everything, 1500, 1442);
         for direction in
             ["{ 10.1.0.0/24 } ip daddr { 10.8.0.0/16 }", "{ 10.8.0.0/16 } ip daddr { 10.1.0.0/24 }"]
         {

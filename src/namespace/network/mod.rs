@@ -2,10 +2,12 @@
 
 mod apply;
 mod arp;
+mod boundary;
 pub(super) mod counters;
 mod counting;
 mod drift;
 mod echo;
+mod exemption;
 mod external_port;
 mod firewall;
 mod listing;
@@ -17,6 +19,7 @@ mod path;
 mod plan;
 mod ports;
 mod prober;
+mod shared;
 mod sysctl;
 
 use std::{
@@ -28,7 +31,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
-use rtnetlink::Handle;
+use rtnetlink::{Handle, LinkUnspec};
 
 use super::{
     netns::{Namespace, with_own_runtime},
@@ -40,11 +43,13 @@ use crate::{
     model::{Job, RouterId, Transit},
     ovsdb::Switch,
 };
+use boundary::Boundary;
 pub use drift::DriftWatch;
 pub(crate) use external_port::ExternalPort;
 use plan::Link;
 use ports::Ports;
 pub(crate) use prober::{Answerer, Prober};
+pub(crate) use shared::SharedNetwork;
 
 #[derive(Clone)]
 pub struct Network {
@@ -93,19 +98,17 @@ impl Network {
 
         // The firewall comes before forwarding, so that no packet ever leaves in the clear.
         let tunnels = job.tunnels();
-        let rules = firewall::rules(&tunnels, &subnets, transit.external_mtu, internal_mtu);
-        let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
-        let [counting, counting_by_gateway] = counting::rules(job);
-        let optional = [
-            optional_rules::floods(&tunnels),
-            optional_rules::esp_in_udp(),
-            optional_rules::replies(redundant),
-            counting,
-            counting_by_gateway,
-        ];
+        let rules = firewall::rules(&tunnels, &Boundary::Everything, transit.external_mtu, internal_mtu)
+            + &firewall::quoting_errors(&subnets);
+        let optional = optional_rules::all(job, &Boundary::Everything, &["iifname \"vg*\"".into()]);
+        // The record is the alias of `lo`, which lives and dies with the namespace.
         let lo = named(&links, "lo")?;
-        firewall::ensure(&self.nft, ports.namespace, ports.inside, lo, (&rules, &optional), &job.router)
-            .await?;
+        let record =
+            firewall::ensure(&self.nft, ports.namespace, &lo.alias, (&rules, &optional), &job.router);
+        if let Some(record) = record.await? {
+            let alias = LinkUnspec::new_with_index(lo.index).alias(record).build();
+            ports.inside.link().set(alias).execute().await?;
+        }
         sysctl::enable("ipv4/ip_forward")?;
         sysctl::enable("ipv4/conf/all/forwarding")?;
         if forwards_ipv6 {

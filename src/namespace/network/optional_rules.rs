@@ -4,46 +4,61 @@ use std::fmt::Write;
 
 use ipnet::IpNet;
 
-use super::firewall::{family, set};
+use super::{
+    boundary::{self, Boundary},
+    counting,
+    firewall::{family, set},
+};
 use crate::{
-    model::{Discard, Tunnel, is_any_peer},
+    model::{Discard, Job, Profile, Tunnel, is_any_peer},
     namespace::xfrm::{MARKS, nat_port, replies},
 };
 
+/// Returns the parts, each of which can be loaded without those after it. `arrival` is that of `esp_in_udp`.
+pub fn all(job: &Job, boundary: &Boundary, arrival: &[String]) -> [String; 5] {
+    let profile = if matches!(boundary, Boundary::Everything) { Profile::Ovn } else { Profile::L3 };
+    let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
+    let [counting, counting_by_gateway] = counting::rules(job, boundary);
+    [floods(&job.tunnels()), esp_in_udp(arrival), replies(redundant, profile), counting, counting_by_gateway]
+}
+
 /// These mark the replies of redundant connections for the policies of `xfrm::replies`.
-pub fn replies<'a>(redundant: impl Iterator<Item = &'a Tunnel>) -> String {
+fn replies<'a>(redundant: impl Iterator<Item = &'a Tunnel>, profile: Profile) -> String {
+    let mask = replies::mask(profile);
+    let kept = if mask == u32::MAX { "0".into() } else { format!("meta mark & {}", !mask) };
     let rule = |tunnel: &Tunnel| {
-        let (subnets, gateway, mark) = (&tunnel.settings.subnets, tunnel.peer, replies::mark(tunnel));
+        let (subnets, gateway, mark) = (&tunnel.settings.subnets, tunnel.peer, replies::mark(tunnel) & mask);
         let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
         let outer = if gateway.is_ipv6() { "ip6" } else { "ip" };
         format!(
-            "        {ip} saddr {peer} {ip} daddr {local} ipsec in {outer} saddr {gateway} meta mark set {mark}\n"
+            "        {ip} saddr {peer} {ip} daddr {local} ipsec in {outer} saddr {gateway} meta mark set {kept} | {mark}\n"
         )
     };
     let rules: String = redundant.filter(|tunnel| !is_any_peer(tunnel.peer)).map(rule).collect();
     if rules.is_empty() {
         return rules;
     }
-    // Open vSwitch would keep the mark, and OVN's router policies can match on one.
+    // The L3 agent sets its own marks at `mangle`. Open vSwitch would keep ours, and OVN's policies can match on one.
     format!(
         r#"table inet neutron_vpn {{
     chain replies {{
-        type filter hook prerouting priority mangle; policy accept;
+        type filter hook prerouting priority mangle + 10; policy accept;
 {rules}    }}
     chain unmark {{
         type filter hook forward priority mangle; policy accept;
-        meta mark & 0xffffff00 == {} meta mark set 0
+        meta mark & {} == {} meta mark set {kept}
     }}
 }}
 "#,
-        MARKS
+        mask & !0xff,
+        MARKS & mask
     )
 }
 
 /// These keep a flood of IKE from the daemon, and so its log from the agent.
 ///
 /// The peers share one allowance and all other addresses a smaller one, so a flood needs a peer's address to hinder it.
-pub fn floods(tunnels: &[Tunnel]) -> String {
+fn floods(tunnels: &[Tunnel]) -> String {
     let mut of_peers = String::new();
     for (ip, is_ipv6) in [("ip", false), ("ip6", true)] {
         let peers = tunnels.iter().map(|tunnel| tunnel.peer).filter(|peer| peer.is_ipv6() == is_ipv6);
@@ -74,14 +89,17 @@ pub fn floods(tunnels: &[Tunnel]) -> String {
 }
 
 /// These steer ESP in UDP to the socket of `xfrm::nat_port`. Without that socket they do nothing.
-pub fn esp_in_udp() -> String {
+///
+/// `arrival` matches the packets that are for the daemon.
+fn esp_in_udp(arrival: &[String]) -> String {
+    let steering =
+        boundary::rules(arrival, "udp dport 4500 @th,64,32 != 0 meta ipsec missing jump to_holder");
     let [ipv4, ipv6] = nat_port::ADDRESSES;
     format!(
         r#"table inet neutron_vpn {{
     chain esp_in_udp {{
         type filter hook prerouting priority mangle; policy accept;
-        udp dport 4500 @th,64,32 != 0 iifname "vg*" meta ipsec missing jump to_holder
-    }}
+{steering}    }}
     chain to_holder {{
         meta nfproto ipv4 meta l4proto udp tproxy ip to {ipv4}
         meta nfproto ipv6 meta l4proto udp tproxy ip6 to {ipv6}

@@ -7,7 +7,6 @@ use nix::{ifaddrs::getifaddrs, libc, sys::socket::bind};
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 
-use super::ports;
 use crate::namespace::Namespace;
 
 /// Frames wait here while a capture writes its file.
@@ -16,7 +15,9 @@ const RECEIVE_BUFFER: usize = 4 << 20;
 impl Namespace {
     /// Opens a packet socket on the external port. tokio has no type for one, and UDP's sends and receives on any.
     pub(super) async fn packet_socket(&self, ether_type: i32) -> Result<UdpSocket> {
-        let socket = self.run(move || open(ether_type).context("cannot listen on the external port")).await?;
+        let port = self.external_prefix();
+        let socket =
+            self.run(move || open(port, ether_type).context("cannot listen on the external port")).await?;
         Ok(UdpSocket::from_std(socket.into())?)
     }
 
@@ -28,11 +29,11 @@ impl Namespace {
     }
 }
 
-fn open(ether_type: i32) -> io::Result<Socket> {
+fn open(port_prefix: &str, ether_type: i32) -> io::Result<Socket> {
     let protocol = i32::from((ether_type as u16).to_be());
     let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
     let mut addresses = getifaddrs()?
-        .filter(|each| each.interface_name.starts_with(ports::EXTERNAL))
+        .filter(|each| each.interface_name.starts_with(port_prefix))
         .filter_map(|each| each.address);
     let address = addresses.find_map(|address| address.as_link_addr().copied());
     bind(socket.as_raw_fd(), &address.ok_or(io::ErrorKind::NotFound)?)?;

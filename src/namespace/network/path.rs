@@ -27,10 +27,11 @@ impl Namespace {
             namespace.enter()?;
             let netlink = observe::connect()?;
             let Observed { links, routes } = observe::everything(&netlink).await?;
-            let port = |prefix| {
-                links.iter().find(|link| link.name.starts_with(prefix)).context("the namespace lacks a port")
-            };
-            let (external, internal) = (port(ports::EXTERNAL)?, port(ports::INTERNAL)?);
+            let port = |prefix| links.iter().find(|link| link.name.starts_with(prefix));
+            let external =
+                port(namespace.external_prefix()).context("the namespace lacks its external port")?;
+            // The L3 agent's namespace is the tenant's router itself.
+            let internal = port(ports::INTERNAL);
             let via = |link, is_ipv4| {
                 routes
                     .iter()
@@ -44,8 +45,8 @@ impl Namespace {
             let ask = |link, address: Option<IpAddr>| {
                 OptionFuture::from(address.map(|address| ask(&netlink, link, address)))
             };
-            let (next_hop, router) =
-                futures::join!(ask(external.index, outward), ask(internal.index, via(internal.index, true)));
+            let (inner, inward) = internal.map_or((0, None), |link| (link.index, via(link.index, true)));
+            let (next_hop, router) = futures::join!(ask(external.index, outward), ask(inner, inward));
             let (next_hop, router) = (next_hop.transpose()?, router.transpose()?);
             let mtu = mtu.min(external.mtu);
             let reachable = peer.filter(|_| next_hop.is_some_and(|hop| hop.answers));

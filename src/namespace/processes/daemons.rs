@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     model::RouterId,
-    namespace::netns::{self, Namespace, on_own_thread},
+    namespace::netns::{Namespace, on_own_thread},
 };
 
 /// This variable holds the router's directory, by which a daemon is found if its namespace has lost its name.
@@ -35,19 +35,30 @@ pub async fn daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<
         fs::read(format!("/proc/{pid}/environ"))
             .is_ok_and(|all| all.split(|&b| b == 0).any(|entry| entry == mark))
     };
+    let run = directory.join("var/run");
     on_own_thread(move || {
-        Ok(all_daemons()?
-            .filter(|&(pid, _)| (inode.is_some() && inode_of(pid) == inode) || is_marked(pid))
-            .collect())
+        // The Python code sets no mark, but shows each daemon the router's own /run.
+        let identity = |path: &Path| fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()));
+        let own_run = identity(&run);
+        let has_run =
+            |pid| own_run.is_some() && identity(format!("/proc/{pid}/root/run").as_ref()) == own_run;
+        let is_inside = |pid| inode.is_some() && inode_of(pid) == inode;
+        Ok(all_daemons()?.filter(|&(pid, _)| is_inside(pid) || is_marked(pid) || has_run(pid)).collect())
     })
     .await
+}
+
+/// Returns whether a daemon of the router runs on in a namespace that `namespace` has replaced.
+pub(crate) async fn has_stranded_daemon(namespace: &Namespace, directory: &Path) -> Result<bool> {
+    let is_elsewhere = |pid| inode_of(pid).is_some_and(|inode| inode != namespace.inode());
+    Ok(daemons(None, directory).await?.into_iter().any(|(pid, _)| is_elsewhere(pid)))
 }
 
 /// Returns those of `routers` in whose namespace an IPsec daemon runs.
 pub fn routers_with_daemons(routers: &BTreeSet<RouterId>) -> Result<BTreeSet<RouterId>> {
     let occupied: HashSet<u64> = all_daemons()?.filter_map(|(pid, _)| inode_of(pid)).collect();
     let is_occupied = |router: &RouterId| {
-        fs::metadata(netns::path(*router)).is_ok_and(|file| occupied.contains(&file.ino()))
+        Namespace::open_any(*router).ok().flatten().is_some_and(|found| occupied.contains(&found.inode()))
     };
     Ok(routers.iter().copied().filter(is_occupied).collect())
 }

@@ -10,7 +10,7 @@ pub use daemons::{daemons, routers_with_daemons, stop_daemons};
 pub use launch::{Launch, find_program};
 pub use reaper::reap;
 pub(crate) use {
-    daemons::kill_daemons,
+    daemons::{has_stranded_daemon, kill_daemons},
     inspect::{Inspection, is_daemon_busy, is_first_process},
     sandbox::{Sandbox, cgroup::remove as remove_cgroup},
 };

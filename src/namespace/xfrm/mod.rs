@@ -23,7 +23,7 @@ use super::netns::Namespace;
 pub(super) const MARKS: u32 = 0x7670_6e00;
 
 fn is_own_mark(mark: Mark) -> bool {
-    mark.value & !0xff == MARKS
+    mark.value != 0 && mark.value & !0xff == MARKS & mark.mask
 }
 
 impl Namespace {

@@ -13,7 +13,7 @@ use netlink_packet_xfrm::{
 
 use super::{MARKS, tables::Policy};
 use crate::{
-    model::{Protocol, Tunnel},
+    model::{Profile, Protocol, Tunnel},
     namespace::Namespace,
 };
 
@@ -26,7 +26,12 @@ pub fn mark(tunnel: &Tunnel) -> u32 {
     MARKS | u32::from(protocol(tunnel))
 }
 
-fn policy(family: u16, proto: u8) -> Policy {
+/// The L3 agent keeps a packet's address scope in the upper half of its mark.
+pub fn mask(profile: Profile) -> u32 {
+    if profile == Profile::L3 { 0xffff } else { u32::MAX }
+}
+
+fn policy(family: u16, proto: u8, mask: u32) -> Policy {
     let template = UserTemplate {
         id: Id { proto, ..Id::default() },
         family,
@@ -35,7 +40,7 @@ fn policy(family: u16, proto: u8) -> Policy {
     };
     let selector = Selector { family, ..Selector::default() };
     let info = UserPolicyInfo { selector, direction: XFRM_POLICY_FWD, ..UserPolicyInfo::default() };
-    Policy::new(info, vec![template], Mark { value: MARKS | u32::from(proto), mask: u32::MAX })
+    Policy::new(info, vec![template], Mark { value: (MARKS | u32::from(proto)) & mask, mask })
 }
 
 impl Namespace {
@@ -46,8 +51,9 @@ impl Namespace {
         if kinds.is_empty() {
             return Ok(());
         }
+        let mask = mask(self.profile());
         self.with_xfrm(move |xfrm| {
-            kinds.into_iter().try_for_each(|(family, proto)| xfrm.set_policy(&policy(family, proto)))
+            kinds.into_iter().try_for_each(|(family, proto)| xfrm.set_policy(&policy(family, proto, mask)))
         })
         .await
         .context("cannot add the IPsec policy for a standby's replies")

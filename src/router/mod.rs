@@ -1,4 +1,9 @@
 //! One pass over one router: converge it, or tear it down. The core never runs two for the same router.
+//!
+//! `ovn` and `l3` each prepare a namespace in their profile's way. What follows is the same for both.
+
+mod l3;
+mod ovn;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -9,57 +14,72 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
+use self::{l3::L3, ovn::Ovn};
 use crate::{
     agent::{Event, Trace},
     config::{Additions, Config},
     drivers::{AnyDriver, Observations, RouterContext},
-    model::{Depth, Job, Notify, Observed, Outcome, RouterId},
-    namespace::{self, DriftWatch, Namespace, NatPorts, Network},
+    model::{Depth, Job, Notify, Observed, Outcome, Profile, RouterId},
+    namespace::{self, DriftWatch, Namespace, NatPorts, Network, SharedNetwork},
     ovsdb::Switch,
-    restore::Store,
     storage,
 };
 
+/// Both profiles log under this name, which operators may have in `default_log_levels`.
+const LOGGER: &str = module_path!();
+
 pub struct Routers {
     base: PathBuf,
-    switch: Switch,
-    network: Network,
+    networks: Networks,
     driver: AnyDriver,
-    store: Store,
-    stores_routers: bool,
     events: UnboundedSender<Event>,
     /// Each watch comes with whether it covers IPv6.
     drift: Mutex<HashMap<RouterId, (DriftWatch, bool)>>,
     pub(crate) nat_ports: NatPorts,
 }
 
+enum Networks {
+    Ovn(Ovn),
+    L3(L3),
+}
+
+/// A namespace in which the router's daemon can be looked after.
+struct Prepared {
+    namespace: Namespace,
+    is_new: bool,
+    may_start: bool,
+}
+
 impl Routers {
+    /// Without a `switch`, the routers are the L3 agent's.
     pub(crate) fn with_notices(
         config: &Config,
         additions: &Additions,
-        switch: Switch,
+        switch: Option<Switch>,
         events: UnboundedSender<Event>,
         notify: Notify,
     ) -> Result<Self> {
+        let networks = match switch {
+            Some(switch) => Networks::Ovn(Ovn::new(switch, config)?),
+            None => Networks::L3(L3::new(notify.clone())?),
+        };
         Ok(Self {
             base: config.ipsec.config_base_dir.clone(),
-            network: Network::new(switch.clone(), config.ports.clone())?,
-            switch,
+            networks,
             driver: AnyDriver::new(&config.ipsec, additions, notify)?,
-            store: Store::new(&config.ipsec.config_base_dir),
-            stores_routers: config.restore_from_disk,
             events,
             drift: Mutex::default(),
             nat_ports: NatPorts::default(),
         })
     }
 
-    /// Finds every router that has a namespace, files or ports here. It blocks.
+    /// Finds every router of which the agent has a namespace, rules, files or ports here. It blocks.
     pub fn find(&self) -> Result<BTreeMap<RouterId, Trace>> {
-        let mut routers = BTreeSet::from_iter(Namespace::list()?);
+        let mut routers = match &self.networks {
+            Networks::Ovn(ovn) => ovn.find()?,
+            Networks::L3(_) => SharedNetwork::routers_with_rules()?,
+        };
         routers.extend(storage::list::<RouterId>(&self.base)?);
-        routers.extend(self.store.routers()?);
-        routers.extend(self.switch.ports().into_iter().flatten().filter_map(|port| port.router));
         let running = namespace::routers_with_daemons(&routers)?;
         Ok(routers
             .into_iter()
@@ -88,29 +108,11 @@ impl Routers {
         unfinished: &mut Option<anyhow::Error>,
     ) -> Result<Option<Observations>> {
         let directory = directory(&self.base, job.id);
-        let transit = job.transit.as_ref().filter(|_| job.depth == Depth::Full);
-        if transit.is_some()
-            && let Err(error) = self.save(job).await
-        {
-            *unfinished = Some(error);
-        }
-        let (namespace, is_new) = match Namespace::open(job.id)? {
-            Some(namespace) => (namespace, false),
-            None if transit.is_some() => (self.create_namespace(job.id, &directory).await?, true),
-            None if job.transit.is_none() => return Ok(None),
-            None => anyhow::bail!("the namespace is gone"),
+        let prepared = match &self.networks {
+            Networks::Ovn(ovn) => ovn.prepare(self, job, unfinished).await?,
+            Networks::L3(l3) => l3.prepare(self, job, unfinished).await?,
         };
-        let mut may_start = false;
-        if let Some(transit) = transit {
-            match self.network.converge(&namespace, job, transit).await {
-                Ok(converged) => {
-                    may_start = true;
-                    *unfinished = converged.unfinished.or(unfinished.take());
-                    self.watch(&namespace, converged.ipv6).await?;
-                }
-                Err(error) => *unfinished = Some(error),
-            }
-        }
+        let Some(Prepared { namespace, is_new, may_start }) = prepared else { return Ok(None) };
         if job.wanted.is_empty() {
             // A daemon runs on if its directory is deleted.
             if directory.exists() || (job.depth == Depth::Full && !is_new) {
@@ -136,25 +138,6 @@ impl Routers {
         Ok(Some(tunnels))
     }
 
-    /// The router is saved before anything is applied, so that the file is never behind what runs.
-    async fn save(&self, job: &Job) -> Result<()> {
-        let (true, Some(transit)) = (self.stores_routers, job.transit.clone()) else { return Ok(()) };
-        let (store, id, router, is_confirmed) =
-            (self.store.clone(), job.id, job.router.clone(), job.is_confirmed);
-        let save = move || store.save(id, &router, &transit, jiff::Timestamp::now());
-        if is_confirmed { tokio::task::spawn_blocking(save).await? } else { Ok(()) }
-    }
-
-    async fn create_namespace(&self, id: RouterId, directory: &Path) -> Result<Namespace> {
-        // If only the name was removed, the old namespace lives on with its daemon and its ports.
-        self.forget(id);
-        if directory.exists() {
-            stop_daemon(None, directory).await?;
-        }
-        tracing::info!("creating the namespace");
-        Namespace::create(id).await
-    }
-
     async fn watch(&self, namespace: &Namespace, ipv6: bool) -> Result<()> {
         let (id, events) = (namespace.router(), self.events.clone());
         let is_current =
@@ -169,19 +152,13 @@ impl Routers {
         Ok(())
     }
 
-    /// The namespace goes last, so that a crash leaves it as the mark of unfinished work.
     pub async fn tear_down(&self, id: RouterId) -> Outcome {
-        let tear_down = async {
-            // A state folder that cannot be written must not keep the tunnels up.
-            let unstored = self.store.remove(id);
-            self.forget(id);
-            let namespace = Namespace::open(id)?;
-            stop_daemon(namespace.as_ref(), &directory(&self.base, id)).await?;
-            unstored?;
-            self.network.unplug(id, namespace).await?;
-            Namespace::remove(id).await
+        self.forget(id);
+        let result = match &self.networks {
+            Networks::Ovn(ovn) => ovn.tear_down(id, &directory(&self.base, id)).await,
+            Networks::L3(l3) => l3.tear_down(id, &directory(&self.base, id)).await,
         };
-        Outcome { tunnels: None, failure: tear_down.await.err().map(|error| format!("{error:#}")) }
+        Outcome { tunnels: None, failure: result.err().map(|error| format!("{error:#}")) }
     }
 
     fn forget(&self, id: RouterId) {
@@ -199,6 +176,21 @@ pub async fn release(config_base_dir: &Path, id: RouterId) -> Result<()> {
         Some(namespace) => Network::remove_firewall(&namespace).await,
         None => Ok(()),
     }
+}
+
+/// Does as `release` for each router of the profile, also past one that fails. Returns the outcomes.
+pub(crate) async fn release_all(base: &Path, profile: Profile) -> Result<BTreeMap<RouterId, Result<()>>> {
+    let mut outcomes = BTreeMap::new();
+    if profile == Profile::Ovn {
+        for id in Namespace::list()? {
+            outcomes.insert(id, release(base, id).await);
+        }
+    } else {
+        for id in &SharedNetwork::routers_with_rules()? | &BTreeSet::from_iter(storage::list(base)?) {
+            outcomes.insert(id, l3::leave(id, &directory(base, id)).await);
+        }
+    }
+    Ok(outcomes)
 }
 
 fn directory(base: &Path, id: RouterId) -> PathBuf {
