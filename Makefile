@@ -3,8 +3,12 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
+IN_USER_SPACE = not (kernel or shipping or release or peers or failover)
+LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,l3_nat l3_takeover kernel replacement redundancy billing)
+
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
+.PHONY: test-legacy test-legacy-quick bench-l3
 .PHONY: test-failover deb chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
 
 build:
@@ -14,7 +18,7 @@ build:
 demo: build
 	tests/lab/with-lab python demo.py
 
-test: test-rust test-contract test-lab
+test: test-rust test-contract test-lab test-legacy-quick
 
 test-rust:
 	tests/lab/setup rust lab test
@@ -27,6 +31,14 @@ test-contract:
 test-lab: build
 	tests/lab/setup lab test
 	LABS=$${LABS:-2} tests/lab/check $(ARGS)
+
+test-legacy-quick: build
+	LEGACY=1 tests/lab/check -m "quick and not slow"
+
+test-legacy: build
+	tests/lab/setup lab legacy test kernel
+	LEGACY=1 LABS=$${LABS:-2} tests/lab/check -m "$(IN_USER_SPACE) and (legacy or not slow)" $(ARGS)
+	LEGACY=1 KERNEL=1 tests/lab/check $(LEGACY_IN_GUEST) -m kernel $(ARGS)
 
 test-slow: build
 	tests/lab/setup lab test debian13
@@ -73,6 +85,9 @@ bench: build bench-failover
 
 bench-failover: build
 	CHASSIS=3 tests/lab/with-lab python bench_failover.py $(if $(filter $@,$(MAKECMDGOALS)),$(ARGS))
+
+bench-l3: build
+	LEGACY=1 CHASSIS=2 tests/lab/with-lab python bench_l3.py $(ARGS)
 
 bench-sandbox: build
 	tests/lab/with-lab python bench_sandbox.py $(ARGS)

@@ -10,8 +10,9 @@ from pathlib import Path
 import jinja2
 import pytest
 
-from lab import LAB, Agent, Outage, Site, Tenant, Tunnel, behind_nat, established, soon
+from lab import LAB, LEGACY, Agent, L3Agent, L3Tenant, Outage, Site, Tenant, Tunnel, behind_nat, established, soon
 from lab.agent import IN_DEBIAN13
+from lab.legacy import hide_the_sites_hosts, wait_for_agents
 from lab.replacement import Tunnels
 
 STOCK_TEMPLATES = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
@@ -42,7 +43,10 @@ def expected_seconds(item):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    other_profile = [item for item in items if item.get_closest_marker("ovn" if LEGACY else "legacy")]
+    config.hook.pytest_deselected(items=other_profile)
+    items[:] = [item for item in items if item not in other_profile]
     if "GUEST" in os.environ:
         for item in items:
             if reason := why_not_in_guest(item):
@@ -87,6 +91,8 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def _site():
+    if LEGACY:
+        hide_the_sites_hosts()
     site = Site().start()
     yield site
     site.stop(signal.SIGKILL)
@@ -121,6 +127,8 @@ def copy_of_agent(name):
 
 @pytest.fixture(scope="session")
 def _agent():
+    if LEGACY:
+        wait_for_agents()
     agent = Agent()
     if os.environ.get("DEBIAN13"):
         agent.command = f"{IN_DEBIAN13} {copy_of_agent('agent-for-debian13')}"
@@ -185,7 +193,7 @@ def new_tenant(agent, site, driver, request, _idle_tenants):
 
     def take(*cidrs, dual_stack=False):
         kind = (cidrs or ("10.1.0.0/24",), dual_stack)
-        tenant = _idle_tenants[kind].pop() if _idle_tenants[kind] else Tenant(site, *kind)
+        tenant = _idle_tenants[kind].pop() if _idle_tenants[kind] else (L3Tenant if LEGACY else Tenant)(site, *kind)
         taken.append((kind, tenant))
         tenant.settle_on(agent)
         tenant.renew()
@@ -237,7 +245,7 @@ def further_agent(host, agent, driver):
     def has_asked_twice():
         status = other.status()
         first, last = map(datetime.fromisoformat, (status["links"]["neutron"]["since"], status["last_sync"]))
-        return (last - first).total_seconds() > 0.5 or status["routers"]
+        return (last - first).total_seconds() > 0.5 or status["routers"] or LEGACY
 
     # It checks its first empty answer, and a fetch in the middle of a move would take the router without its ports.
     soon(has_asked_twice, f"{host} has settled")
@@ -261,3 +269,32 @@ def templates():
     """Copies of the Python agent's, as an operator starts from, and the options that select them."""
     folder = shutil.copytree(STOCK_TEMPLATES, LAB / "templates", dirs_exist_ok=True)
     return "[strongswan]\n" + "".join(f"{option} = {folder / name}\n" for option, name in TEMPLATE_OPTIONS.items())
+
+
+@pytest.fixture
+def l3_tenant(agent, site):
+    """Gives tenants of their own, with these fields for the router. An HA router is on both chassis."""
+    made = []
+
+    def make(*cidrs, **router):
+        made.append(tenant := L3Tenant(site, cidrs or ("10.1.0.0/24",), **router))
+        if router.get("ha"):
+            for host in ("gw1", "gw2"):
+                tenant.prepare(host)
+            tenant.primary()
+        else:
+            tenant.settle_on(agent)
+        return tenant
+
+    yield make
+    for tenant in made:
+        tenant.dismantle()
+
+
+@pytest.fixture
+def l3_agent():
+    """gw1's L3 agent, which is as usual again afterwards."""
+    l3_agent = L3Agent()
+    yield l3_agent
+    if not l3_agent.is_as_usual:
+        l3_agent.restart()

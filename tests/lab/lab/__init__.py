@@ -6,6 +6,7 @@ Tenants are made through the Neutron API, the agent is a black box, and the remo
 from .agent import Agent, kill
 from .hosts import (
     LAB,
+    LEGACY,
     NAT_ADDRESS,
     SITE_ADDRESS,
     TOOLS,
@@ -18,6 +19,7 @@ from .hosts import (
     sh,
     start_worker,
 )
+from .legacy import L3Agent, L3Tenant
 from .neutron import PROJECT, Resource, api, endpoint_group, policy, public_network, sql
 from .site import Site
 from .tenant import Tenant
@@ -26,8 +28,8 @@ from .tunnel import Tunnel, established, keeps_its_sas, spis
 from .waiting import PATIENCE, soon, throughout, until
 
 __all__ = [
-    "LAB", "NAT_ADDRESS", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS",
-    "Agent", "Outage", "Pinger", "Resource", "Site", "Tenant", "Tunnel",
+    "LAB", "LEGACY", "NAT_ADDRESS", "PATIENCE", "PROJECT", "SITE_ADDRESS", "TOOLS",
+    "Agent", "L3Agent", "L3Tenant", "Outage", "Pinger", "Resource", "Site", "Tenant", "Tunnel",
     "api", "behind_nat", "blocked", "counted", "endpoint_group", "enter", "established", "keeps_its_sas", "kill",
     "lossless", "name_host", "policy", "processes", "pss_mib", "public_network", "service", "sh", "soon", "spis", "sql",
     "start_worker", "throughout", "transfer", "until", "withheld",

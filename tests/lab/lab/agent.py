@@ -13,12 +13,13 @@ from pathlib import Path
 
 import vici
 
-from .hosts import CLOUD, LAB, enter, processes, serial, sh
+from .hosts import CLOUD, LAB, LEGACY, enter, processes, serial, sh
 from .neutron import api
 from .waiting import PATIENCE, soon, until
 
 IPSEC_DAEMONS = {"charon", "starter", "pluto"}
 CAPABILITIES = ("net_admin", "sys_admin", "net_bind_service", "net_raw", "dac_override")
+ROUTERS = "[qs][rn]*-*" if LEGACY else "qvpn-*"
 UID = 42424
 METRICS_ADDRESS = "127.0.0.1:9797"
 METRICS = f"[vpnagent]\nmetrics_listen = {METRICS_ADDRESS}\n"
@@ -62,7 +63,9 @@ class Agent:
         if driver == "libreswan":
             sh(self.host, f"{WITH_LIBRESWAN} --mount")
         # Every file's vpn_device_driver counts, so a later file could not override this one.
-        text = re.sub(r"Ovn\w+Driver", "OvnLibreSwanDriver" if driver == "libreswan" else "OvnStrongSwanDriver", text)
+        daemon = "LibreSwan" if driver == "libreswan" else "StrongSwan"
+        name = f"{daemon.lower()}_ipsec.{daemon}Driver" if LEGACY else f"ovn_ipsec.Ovn{daemon}Driver"
+        text = re.sub(r"\w+_ipsec\.\w+Driver", name, text)
         self.main_file.write_text(re.sub(r"(?m)^driver = .*", f"driver = {driver}", text))
         return self
 
@@ -171,7 +174,9 @@ class Agent:
         self.process = None
 
     def record(self):
-        found = api("GET", f"agents?host={self.host}&binary=neutron-ovn-vpn-agent")["agents"]
+        """Neutron's record of the agent that routers are scheduled to."""
+        binary = "neutron-l3-agent" if LEGACY else "neutron-ovn-vpn-agent"
+        found = api("GET", f"agents?host={self.host}&binary={binary}")["agents"]
         return found[0] if found else None
 
     def acknowledged(self):
@@ -196,12 +201,21 @@ class Agent:
         return self
 
     def namespaces(self):
+        """Those that the agent has made, or with LEGACY has put its rules in."""
+        if LEGACY:
+            has_rules = "ip netns exec $ns nft list tables 2>/dev/null | grep -q neutron_vpn"
+            script = f"cd /run/netns 2>/dev/null || exit 0; for ns in {ROUTERS}; do ! {has_rules} || echo $ns; done"
+            return set(sh(self.host, script).stdout.split())
         return {name for name in sh(self.host, "ip netns").stdout.split() if name.startswith("qvpn-")}
 
-    def daemon_pids(self, namespace="qvpn-*"):
+    def daemon_pids(self, namespace=ROUTERS):
         script = f'for ns in /run/netns/{namespace}; do ip netns pids "${{ns##*/}}" 2>/dev/null || :; done'
         inside = set(map(int, sh(self.host, script).stdout.split()))
         return {pid for pid, _, name, _ in processes() if pid in inside and name in IPSEC_DAEMONS}
+
+    def daemons_anywhere(self):
+        """Also those in a namespace that has lost its name."""
+        return {pid for pid, _, name, _ in processes() if name in IPSEC_DAEMONS}
 
     @contextlib.contextmanager
     def charon(self, tenant):
@@ -216,6 +230,12 @@ class Agent:
         self.stop(signal.SIGKILL)
         kill(self.daemon_pids())
         for namespace in self.namespaces():
+            if LEGACY:
+                # The namespace is the L3 agent's, and is left as that would make it anew.
+                tables = "nft list tables | grep neutron_vpn | sed 's/^/delete /' | nft -f -"
+                script = f"ip xfrm state flush; ip xfrm policy flush; {tables}"
+                sh(self.host, f"ip netns exec {namespace} sh -c {shlex.quote(script)}")
+                continue
             sh(
                 self.host,
                 f"""for port in $(ip -n {namespace} -br link | grep -o '^v[gr][^ ]*' | grep -v @); do
@@ -234,4 +254,4 @@ class Agent:
         self.power_cycle()
         for port in self.ports():
             sh(self.host, f"ovs-vsctl del-port {port}")
-        shutil.rmtree(self.state, ignore_errors=True)
+        shutil.rmtree(self.state / "ipsec" if LEGACY else self.state, ignore_errors=True)

@@ -10,6 +10,7 @@ from .waiting import until
 
 LAB = Path(os.environ["LAB"])
 TOOLS = Path(os.environ["LAB_TOOLS"])
+LEGACY = bool(os.environ.get("LEGACY"))
 CLOUD = Path(__file__).resolve().parent.with_name("cloud")
 CONTROL_ADDRESS = "192.0.2.1"
 SITE_ADDRESS = "198.18.0.1"
@@ -47,6 +48,8 @@ def service(action, name):
 
 def start_worker(name):
     """Starts one of Neutron's processes, and asks for heartbeats: it knows no VPN agent before the next one."""
+    if LEGACY:
+        return service("start", name)
     log = LAB / "log" / f"{name}.log"
     log.touch()
 

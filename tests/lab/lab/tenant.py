@@ -18,10 +18,12 @@ def pool(cidr):
 class Tenant:
     """A router with subnets 10.1.0.0/24 and, if asked, more, and its VPN service."""
 
-    def __init__(self, site, cidrs=("10.1.0.0/24",), dual_stack=False):
+    def __init__(self, site, cidrs=("10.1.0.0/24",), dual_stack=False, **router):
         self.site, self.tunnels, self.vms = site, [], []
         self.idle_vms = []
-        self.router = Resource("routers", "router", external_gateway_info={"network_id": public_network(dual_stack)})
+        self.router = Resource(
+            "routers", "router", external_gateway_info={"network_id": public_network(dual_stack)}, **router
+        )
         self.namespace = f"qvpn-{self.router.id}"
         self.network = Resource("networks", "network", port_security_enabled=False)
         self.subnets = [
@@ -72,7 +74,8 @@ class Tenant:
             ip netns exec {name} ethtool -K eth0 tx off
             ip -n {name} addr add {address}/{subnet["cidr"].split("/")[1]} dev eth0 {"nodad" * (":" in address)}
             ip -n {name} route add default via {subnet["gateway_ip"]}
-            ovs-vsctl add-port br-int {name} -- set interface {name} external_ids:iface-id={port.id}""",
+            ovs-vsctl add-port br-int {name} -- set interface {name} external_ids:iface-id={port.id} \
+                external_ids:attached-mac={port["mac_address"]}""",
         )
         self.vms.append((host, name, port))
         return name

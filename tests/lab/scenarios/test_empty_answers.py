@@ -7,6 +7,8 @@ import pytest
 
 from lab import service, sh, soon, spis, throughout
 
+pytestmark = pytest.mark.ovn
+
 
 @pytest.mark.takes(80)
 def test_an_empty_answer_from_a_server_that_forgot_the_agent_harms_nothing(tunnel, agent, vm, outage):

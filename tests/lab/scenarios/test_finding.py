@@ -59,6 +59,7 @@ def test_a_watch_shows_each_change(agent, tunnel, tmp_path):
 
 
 @pytest.mark.takes(20)
+@pytest.mark.ovn
 def test_a_connection_that_has_moved_is_traced(reconfigure, other, agent, tenant, vm):
     reconfigure(NO_KEYSTONE)
     tunnel = established(Tunnel(tenant, name="a&b office", peer="198.18.0.41"), vm)

@@ -72,6 +72,7 @@ def assert_responsive(agent, tunnel):
 
 
 @pytest.mark.driver("starter")
+@pytest.mark.ovn
 def test_a_stalled_template_stops_no_heartbeat_or_probe(templates, reconfigure, agent, tenant, vm):
     reconfigure(templates)
     first = established(Tunnel(tenant), vm)
@@ -84,6 +85,7 @@ def test_a_stalled_template_stops_no_heartbeat_or_probe(templates, reconfigure, 
         established(second, vm, extra=30)
 
 
+@pytest.mark.ovn
 def test_a_file_that_stalls_a_reload_stops_no_heartbeat_or_probe(reconfigure, agent, tenant, vm):
     path = LAB / agent.host / "more.conf"
     path.write_text("[DEFAULT]\ndebug = false\n")

@@ -6,6 +6,8 @@ import pytest
 
 from lab import sh, soon, throughout
 
+pytestmark = pytest.mark.ovn
+
 CHASSIS_NAMESPACE = uuid.UUID("e1ce3b12-b1e0-4c81-ba27-07c0fec9c12b")
 
 

@@ -29,6 +29,7 @@ def test_a_chassis_that_missed_the_move_lets_go_and_stays_quiet(other, tunnel, t
 
 @pytest.mark.slow
 @pytest.mark.takes(90)
+@pytest.mark.ovn
 def test_automatic_failover(other, tunnel, tenant, vm, agent):
     before = spis(tunnel)
     start_worker("failover")

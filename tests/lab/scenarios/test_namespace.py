@@ -7,6 +7,8 @@ import pytest
 
 from lab import Tunnel, established, sh, soon, sql
 
+pytestmark = pytest.mark.ovn
+
 
 def test_namespace_looks_as_operators_know_it(tunnel, tenant):
     links = json.loads(sh("gw1", f"ip -n {tenant.namespace} -j -4 addr").stdout)

@@ -4,6 +4,8 @@ import pytest
 
 from lab import LAB, Tunnel, established, name_host, service, soon, spis, sql, start_worker, throughout
 
+pytestmark = pytest.mark.ovn
+
 
 @pytest.fixture
 def older_server(agent, outage):

@@ -10,6 +10,7 @@ def link_is(agent, name, up):
 
 
 @pytest.mark.takes(80)
+@pytest.mark.ovn
 def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, outage, tenant, vm):
     """LP 2162982 (neutron-vpnaas 8f7a37e21): a cast that came before the OVSDB connections broke its handler.
     vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly.
@@ -37,6 +38,7 @@ def test_started_before_all_else_it_says_what_it_waits_for(reconfigure, agent, o
     established(tunnel, vm, extra=45)
 
 
+@pytest.mark.ovn
 def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outage):
     before = spis(tunnel)
     outage.begin("gw1-ovsdb")

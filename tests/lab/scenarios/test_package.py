@@ -19,9 +19,10 @@ UNIT = SOURCE / "etc" / "systemd" / f"{NAME}.service"
 NOTIFY_SOCKET = LAB / "gw1" / "notify"
 
 
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = tmp_path / UNIT.name
-    unit.write_text(UNIT.read_text().replace(f"/usr/bin/{NAME}", "/bin/true"))
+@pytest.mark.parametrize("name", [UNIT.name, "neutron-l3-vpn-agent.service"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / name
+    unit.write_text(UNIT.with_name(name).read_text().replace(f"/usr/bin/{NAME}", "/bin/true"))
     assert output(f"systemd-analyze verify --man=no --recursive-errors=no {unit}") == ""
 
 
@@ -104,7 +105,7 @@ def test_the_packaged_service_notifies_and_is_upgraded_without_loss(
 
     with lossless(tunnel, vm):
         inside("dpkg --install /agent.deb")
-        assert installed() == [f"try-restart {UNIT.name}"]
+        assert installed() == [f"try-restart {UNIT.name} neutron-l3-vpn-agent.service"]
         agent.stop()
         soon(lambda: "STOPPING=1" in notifications, "it says that it stops")
         agent.start().wait_ready()

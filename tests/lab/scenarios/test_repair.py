@@ -36,6 +36,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.ovn
 def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
     """LP 2160208 (kolla-ansible 37a995615): forwarding stayed off where sysctl was masked."""
     before = namespace_state(tenant)
@@ -62,6 +63,7 @@ def test_drift_is_repaired(tunnel, tenant, vm, damage):
     soon(lambda: tunnel.carries(vm), "traffic is back", extra=60)
 
 
+@pytest.mark.ovn
 def test_a_deleted_namespace_is_made_again(tunnel, tenant, agent, vm):
     """The daemon keeps the nameless one alive, with both ports in it."""
     old = agent.daemon_pids(tenant.namespace)

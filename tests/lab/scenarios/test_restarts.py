@@ -30,6 +30,7 @@ def test_tunnels_return_after_a_power_cut(tunnel, agent, vm):
 
 
 @pytest.mark.takes(25)
+@pytest.mark.ovn
 def test_tunnels_can_be_restored_from_disk_while_neutron_is_down(reconfigure, tunnel, agent, vm, outage):
     reconfigure("[vpnagent]\nrestore_from_disk = true")
     soon(lambda: agent.ask("health").returncode == 0, "the agent has synchronised")
@@ -40,6 +41,7 @@ def test_tunnels_can_be_restored_from_disk_while_neutron_is_down(reconfigure, tu
     soon(lambda: spis(tunnel) - before and tunnel.carries(vm), "a new SA carries traffic")
 
 
+@pytest.mark.ovn
 def test_stray_files_of_a_crash_are_cleared(agent, tenant, vm):
     """A crash can leave a namespace's file without its mount, and a pid file that names a stranger.
 

@@ -2,7 +2,11 @@
 
 import signal
 
+import pytest
+
 from lab import LAB, Tunnel, api, established, lossless, public_network, soon, sql, throughout
+
+pytestmark = pytest.mark.ovn
 
 
 def test_a_lost_notification_is_made_up_for(reconfigure, agent, tunnel, tenant):

@@ -115,6 +115,7 @@ def test_a_responder_says_that_it_waits(agent, tenant, vm):
 
 @pytest.mark.not_in_guest("it needs two chassis")
 @pytest.mark.takes(35)
+@pytest.mark.ovn
 def test_a_port_that_ovn_does_not_bind_here_is_named(agent, tenant, vm):
     ((port_id,),) = sql("select gw_port_id from vpn_ext_gws where router_id = %s", tenant.router.id)
     port = Resource.existing("ports", "port", port_id)

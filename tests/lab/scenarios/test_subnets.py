@@ -48,6 +48,7 @@ def test_the_older_subnet_style(tenant, vm):
 
 
 @pytest.mark.takes(20)
+@pytest.mark.ovn
 def test_ipv6_tenant_subnets_work_once_ovn_has_the_route(new_tenant):
     """Neutron gives the route an IPv4 next hop, so an operator has to replace it."""
     tenant = new_tenant("fd00:1::/64")

@@ -8,6 +8,8 @@ import pytest
 from lab import Agent, Tunnel, established, lossless, sh, soon, spis, sql, throughout, until
 from lab.agent import CAPABILITIES, unprivileged
 
+pytestmark = pytest.mark.ovn
+
 
 def wait_for_python(tunnel, vm):
     """Waits for the SA that the Python agent asks for, before any ping can spring a trap and bring a second one.

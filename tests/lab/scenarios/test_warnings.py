@@ -35,6 +35,7 @@ def test_a_peer_subnet_that_overlaps_a_local_one_is_shown(agent, tenant):
     soon(lambda: "10.0.0.0/8 overlaps the local subnet 10.1.0.0/24" in str(agent.warnings(tunnel)), "it is shown")
 
 
+@pytest.mark.ovn
 def test_a_default_route_is_warned_of(reconfigure, agent, tenant):
     reconfigure("[vpnagent]\nmetrics_listen = 127.0.0.1:9797")
     log = agent.follow_log()

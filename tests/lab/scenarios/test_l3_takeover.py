@@ -1,0 +1,55 @@
+"""Swapping the L3 agent's vpnaas extension out, and back in."""
+
+import pytest
+
+from lab import Tunnel, established, lossless, soon, spis, throughout, until
+from lab.legacy import EXTENSION
+
+pytestmark = [pytest.mark.legacy, pytest.mark.driver("vici", "starter")]
+
+
+def wait_for_extension(tunnel, vm):
+    until(tunnel.children, 300, "the extension has negotiated", 0.5)
+    until(lambda: tunnel.carries(vm), 300, "the extension's tunnel is up", 0.5)
+
+
+@pytest.mark.quick
+def test_it_does_not_start_while_the_files_load_the_extension(reconfigure, agent):
+    agent.stop()
+    agent.config, log = "[AGENT]\nextensions = fip_qos, vpnaas", agent.follow_log()
+    assert agent.start().process.wait(30) == 1
+    assert "[agent] extensions" in log() and "two owners" in log()
+    reconfigure()
+
+
+@pytest.mark.parametrize("esp", ["any", pytest.param("kernel", marks=pytest.mark.kernel)])
+@pytest.mark.takes(70)
+def test_takes_over_from_the_extension_and_hands_back(agent, tenant, vm, l3_agent, esp):
+    agent.stop()
+    tunnel = Tunnel(tenant)
+    l3_agent.restart(EXTENSION)
+    wait_for_extension(tunnel, vm)
+    before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
+
+    with lossless(tunnel, vm):
+        agent.start()
+        soon(lambda: "two owners" in agent.status().get("problem", ""), "it waits while the extension is loaded")
+        throughout(lambda: not agent.namespaces() and not agent.status()["routers"], 3, "it touches nothing")
+        l3_agent.stop()
+        agent.wait_ready(extra=60)
+        l3_agent.start()
+        soon(lambda: "--pol ipsec" not in tenant.inside("iptables-save").stdout, "the extension's rule goes", extra=60)
+        established(tunnel, vm)
+        second = established(Tunnel(tenant), vm)
+        second.delete(site_too=False)
+        soon(lambda: not second.children(), "the adopted daemon takes changes")
+    assert spis(tunnel) == before and agent.daemon_pids(tenant.namespace) <= pids
+
+    agent.stop()
+    assert "released: 1" in agent.ask("release").stdout
+    assert not agent.daemon_pids(tenant.namespace) and not agent.namespaces()
+    l3_agent.restart(EXTENSION)
+    wait_for_extension(tunnel, vm)
+    l3_agent.stop()
+    agent.start().wait_ready(extra=60)
+    l3_agent.start()
