@@ -3,12 +3,12 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
-IN_USER_SPACE = not (kernel or shipping or release or peers or failover)
+IN_USER_SPACE = not (kernel or shipping or release or peers or failover or versions)
 LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,l3_nat l3_takeover kernel replacement redundancy billing)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
-.PHONY: test-legacy test-legacy-quick bench-l3
+.PHONY: test-legacy test-legacy-quick test-versions bench-l3
 .PHONY: test-failover deb chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
 
 build:
@@ -50,6 +50,10 @@ test-kernel: build
 	KERNEL=1 tests/lab/check -m kernel $(ARGS)
 	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
 	KERNEL=1 DRIVER=starter tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
+
+test-versions: build
+	tests/lab/setup lab unstable
+	tests/lab/check -m versions $(ARGS)
 
 test-peers: build
 	tests/lab/setup lab kernel peers

@@ -18,6 +18,7 @@ pub mod model;
 pub mod namespace;
 pub mod observe;
 pub mod ovsdb;
+mod preflight;
 pub mod restore;
 pub mod retry;
 pub mod router;

@@ -44,7 +44,7 @@ async fn answer(chassis: &Chassis<'_>, request: Request) -> Result<String> {
         Request::Logs { follow, target } => past::logs(chassis, &target.connection, *follow).await,
         Request::Diagnose { json, target } => diagnose::run(chassis, &target.connection, *json).await,
         Request::Reset(target) => {
-            let id = chassis.find(&chassis.overview().await?, &target.connection).await?.id;
+            let id = chassis.find_id(&target.connection).await?;
             text(chassis, Question::Reset(id)).await
         }
         Request::PeerConfig(options) => show_peer_config(chassis, options).await,
@@ -73,7 +73,7 @@ async fn health(chassis: &Chassis<'_>, liveness: bool) -> Result<String> {
 }
 
 async fn show_peer_config(chassis: &Chassis<'_>, options: &PeerConfigOptions) -> Result<String> {
-    let id = chassis.find(&chassis.overview().await?, &options.target.connection).await?.id;
+    let id = chassis.find_id(&options.target.connection).await?;
     let settings = observe::ask_peer_settings(chassis.folder, id);
     match (options.format, &options.template) {
         (Some(format), _) => peer_config::render(&settings.await?, format),

@@ -10,7 +10,7 @@ use crate::{
     config::{Arguments, Config},
     history::Reader,
     logging::escape,
-    model::{ConnectionDetails, Description, Profile},
+    model::{ConnectionDetails, ConnectionId, Description, Profile},
     observe::{self, Overview},
 };
 
@@ -39,6 +39,14 @@ impl Chassis<'_> {
 
     pub async fn find(&self, overview: &Overview, word: &str) -> Result<Description> {
         only_connection(self.find_all(overview, word).await?, word)
+    }
+
+    /// A whole id serves also if the agent gives no overview.
+    pub async fn find_id(&self, word: &str) -> Result<ConnectionId> {
+        match self.overview().await {
+            Ok(overview) => Ok(self.find(&overview, word).await?.id),
+            Err(error) => word.parse().or(Err(error)),
+        }
     }
 
     /// Falls back on the connections that the history knows, also when no agent runs. Returns at least one.

@@ -40,6 +40,9 @@ pub enum Command {
         /// Do not mask passwords
         #[arg(long)]
         show_secrets: bool,
+        /// Also check this host's daemon, kernel and servers, without changing anything
+        #[arg(long, conflicts_with = "json")]
+        host: bool,
         #[command(flatten)]
         arguments: Arguments,
     },

@@ -22,8 +22,8 @@ use clap::{CommandFactory, Parser};
 
 use crate::{
     api::Api,
-    config::{self, Arguments, Config},
-    logging,
+    config::{self, Additions, Arguments, Config},
+    logging, preflight,
     restore::Store,
     router, runtime,
 };
@@ -73,13 +73,15 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
         Command::Ask(request) => {
             return block_on(ask::ask(&before.followed_by(request.arguments().clone()), request));
         }
-        Command::CheckConfig { json, show_secrets, arguments } => {
+        Command::CheckConfig { json, show_secrets, host, arguments } => {
             let arguments = before.followed_by(arguments);
             let report = config::check(&arguments, json, show_secrets)?;
-            if !json {
-                block_on(check_credentials(&arguments)).context("cannot use Neutron's API")?;
+            if json {
+                return Ok(report);
             }
-            return Ok(report);
+            let (config, additions) = Config::load_with_additions(&arguments)?;
+            block_on(check_credentials(&additions)).context("cannot use Neutron's API")?;
+            return if host { block_on(check_host(&config, &additions, report)) } else { Ok(report) };
         }
         Command::Relocate(request) => {
             return block_on(moves::relocate(
@@ -101,9 +103,16 @@ fn subcommand(before: Arguments, command: Command) -> Result<String> {
     Ok(String::from_utf8(text)?)
 }
 
+/// Prints the findings also if some are failures.
+async fn check_host(config: &Config, additions: &Additions, report: String) -> Result<String> {
+    let (findings, failures) = preflight::check(config, additions).await;
+    output::print(&(report + &findings));
+    anyhow::ensure!(failures == 0, "checks of this host that have failed: {failures}");
+    Ok(String::new())
+}
+
 /// Logs in, if `[neutron]` says how.
-async fn check_credentials(arguments: &Arguments) -> Result<()> {
-    let (_, additions) = Config::load_with_additions(arguments)?;
+async fn check_credentials(additions: &Additions) -> Result<()> {
     match additions.usable_credentials().map_err(|fault| anyhow::anyhow!("{fault}"))? {
         Some(credentials) => Api::new(credentials.clone()).check().await,
         None => Ok(()),

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     history::Reader,
     model::{ConnectionId, Message},
-    observe::{self, json, show_history, show_messages},
+    observe::{self, Answer, Question, json, show_history, show_messages},
 };
 
 pub async fn history(chassis: &Chassis<'_>, options: &HistoryOptions) -> Result<String> {
@@ -44,6 +44,16 @@ pub async fn history(chassis: &Chassis<'_>, options: &HistoryOptions) -> Result<
 
 pub async fn logs(chassis: &Chassis<'_>, word: &str, follow: bool) -> Result<String> {
     let overview = chassis.overview().await;
+    // An agent of an earlier release sends no details, and has only its last messages, as text.
+    if !follow
+        && !overview
+            .as_ref()
+            .is_ok_and(|all| all.connections().all(|(_, each)| all.details_of(each.id).is_some()))
+        && let Ok(id) = chassis.find_id(word).await
+        && let Ok(Answer::Text(text)) = observe::ask(chassis.folder, Question::Logs(id)).await
+    {
+        return Ok(text);
+    }
     let found = chassis.find_present_or_past(overview.as_ref().ok(), word).await;
     let (id, has_agent) = match (found, overview) {
         (Ok(found), overview) => (only_connection(found, word)?.id, overview.is_ok()),

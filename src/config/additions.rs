@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use super::{
     Error, Exceptions, device_driver,
+    sections::rabbit,
     values::{Setting, Values},
 };
 use crate::{api::Credentials, model::Profile};
@@ -20,6 +21,8 @@ pub(crate) struct Additions {
     pub history: HistoryLimits,
     pub automatic_failover: bool,
     pub initiate_after_move: bool,
+    /// The broker's certificate need not be for the name or address in `transport_url`.
+    pub skips_name_check: bool,
     /// This is `None` without a `[neutron]` section. A fault there must not stop the agent.
     pub credentials: Option<Result<Credentials, String>>,
 }
@@ -72,6 +75,7 @@ impl Additions {
             automatic_failover: profile == Profile::Ovn
                 && values.get("vpnagent", "automatic_failover").is_on(),
             initiate_after_move: values.get("vpnagent", "initiate_after_move").is_on(),
+            skips_name_check: rabbit::name_check_off(values).is_some(),
             credentials: values.credentials.clone(),
         })
     }

@@ -74,6 +74,7 @@ impl Config {
             );
         }
         let mut warnings = warnings::collect(&sources.files, values);
+        warnings.extend(rabbit::name_check_off(values));
         let additions = Additions::read(values)?;
         let is_ovn = additions.profile == Profile::Ovn;
         if !is_ovn {

@@ -4,8 +4,8 @@ use super::{IpsecDaemon, error::Error, values::Values};
 use crate::model::Profile;
 
 const PACKAGE: &str = "neutron_vpnaas.services.vpn.device_drivers.";
-const EXPECTED: &str = "ovn_ipsec.OvnStrongSwanDriver, ovn_ipsec.OvnLibreSwanDriver, strongswan_ipsec.StrongSwanDriver \
-                        or libreswan_ipsec.LibreSwanDriver, of neutron_vpnaas.services.vpn.device_drivers";
+const EXPECTED: &str = "OvnStrongSwanDriver or OvnLibreSwanDriver, of neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec, \
+                        or beside the L3 agent strongswan_ipsec.StrongSwanDriver or libreswan_ipsec.LibreSwanDriver";
 
 struct Class {
     profile: Profile,

@@ -65,6 +65,33 @@ pub(super) fn new_name(section: &str, key: &str) -> Option<(&'static str, &'stat
         ("DEFAULT", "rpc_thread_pool_size") => Some(("DEFAULT", "executor_thread_pool_size")),
         (RABBIT, "kombu_reconnect_timeout") => Some((RABBIT, "kombu_missing_consumer_retry_timeout")),
         ("libreswan", _) => find("pluto", key).map(|spec| ("pluto", spec.name)),
+        _ => retired_name(section, key),
+    }
+}
+
+/// Some release since 2024.1 reads these old names, and the newest does not.
+pub(super) fn retired_name(section: &str, key: &str) -> Option<(&'static str, &'static str)> {
+    match (section, key) {
+        ("DEFAULT", "log_config") => Some(("DEFAULT", "log_config_append")),
+        ("DEFAULT", "logfile") => Some(("DEFAULT", "log_file")),
+        ("DEFAULT", "logdir") => Some(("DEFAULT", "log_dir")),
+        (RABBIT, "rabbit_use_ssl") => Some((RABBIT, "ssl")),
+        (RABBIT, "kombu_ssl_version") => Some((RABBIT, "ssl_version")),
+        (RABBIT, "kombu_ssl_keyfile") => Some((RABBIT, "ssl_key_file")),
+        (RABBIT, "kombu_ssl_certfile") => Some((RABBIT, "ssl_cert_file")),
+        (RABBIT, "kombu_ssl_ca_certs") => Some((RABBIT, "ssl_ca_file")),
+        (RABBIT, "rabbit_quroum_max_memory_length") => Some((RABBIT, "rabbit_quorum_max_memory_length")),
+        (RABBIT, "rabbit_quroum_max_memory_bytes") => Some((RABBIT, "rabbit_quorum_max_memory_bytes")),
+        (
+            "DEFAULT",
+            "amqp_auto_delete"
+            | "kombu_reconnect_delay"
+            | "rabbit_ha_queues"
+            | "rabbit_login_method"
+            | "rabbit_retry_backoff"
+            | "rpc_conn_pool_size",
+        ) => find(RABBIT, key).map(|spec| (RABBIT, spec.name)),
+        ("openswan", _) => find("libreswan", key).map(|spec| ("libreswan", spec.name)),
         _ => None,
     }
 }
@@ -141,6 +168,8 @@ const DEFAULT: &[Spec] = &[
     without_effect("log_options", Boolean, ON),
     without_effect("log_color", Boolean, OFF),
     without_effect("publish_errors", Boolean, OFF),
+    without_effect("use_eventlog", Boolean, OFF),
+    without_effect("watch_log_file", Boolean, OFF),
 ];
 
 #[rustfmt::skip]
@@ -293,6 +322,8 @@ const OSLO_MESSAGING_RABBIT: &[Spec] = &[
     option("ssl_ca_file", Text, UNSET,
         "The CA certificates. With them the broker's name is checked too; without, the system's are trusted \
          and the name is not checked."),
+    option("ssl_enforce_hostname_verification", Boolean, UNSET,
+        "Only `false` turns off the check of the broker's name, and gets a warning."),
     option("ssl_cert_file", Text, UNSET, "The agent's certificate, for mutual TLS."),
     option("ssl_key_file", Text, UNSET, "Its private key, unless that is in the same file."),
     option("ssl_version", Text, UNSET,
@@ -302,6 +333,7 @@ const OSLO_MESSAGING_RABBIT: &[Spec] = &[
     without_effect("conn_pool_min_size", INTEGER, is("2")),
     without_effect("conn_pool_ttl", INTEGER, is("1200")),
     without_effect("direct_mandatory_flag", Boolean, ON),
+    without_effect("heartbeat_in_pthread", Boolean, OFF),
     without_effect("heartbeat_rate", INTEGER, is("3")),
     without_effect("kombu_compression", Text, UNSET),
     without_effect("kombu_missing_consumer_retry_timeout", INTEGER, is("60")),
@@ -310,7 +342,6 @@ const OSLO_MESSAGING_RABBIT: &[Spec] = &[
     without_effect("rabbit_retry_backoff", at_least(0), is("2")),
     without_effect("rpc_conn_pool_size", at_least(1), is("30")),
     without_effect("ssl_enforce_fips_mode", Boolean, OFF),
-    without_effect("ssl_enforce_hostname_verification", Boolean, UNSET),
 ];
 
 #[rustfmt::skip]

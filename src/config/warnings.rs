@@ -28,7 +28,7 @@ pub(super) fn collect(files: &[IniFile], values: &Values) -> Vec<String> {
             let warning = if known.iter().any(|one| one.section == entry.section && one.name == entry.key) {
                 contradiction(entry, &file.entries[index + 1..])
             } else {
-                near_miss(entry, known)
+                retired_name(entry).or_else(|| near_miss(entry, known))
             };
             Some(format!("{}:{}: {}", file.path.display(), entry.line, warning?))
         })
@@ -56,6 +56,13 @@ fn contradiction(entry: &Entry, later: &[Entry]) -> Option<String> {
     let next = later.iter().find(|other| other.key == entry.key && other.section == entry.section)?;
     let title = options::title(&entry.section, &entry.key);
     (next.value != entry.value).then(|| format!("{title} is ignored, as line {} sets it again", next.line))
+}
+
+/// The agent cannot know the cloud's release, so it reads a name that the server may have stopped reading.
+fn retired_name(entry: &Entry) -> Option<String> {
+    let (section, name) = options::retired_name(&entry.section, &entry.key)?;
+    let (old, new) = (options::title(&entry.section, &entry.key), options::title(section, name));
+    Some(format!("{old} counts as {new}, though the newest OpenStack ignores it; rename it, or remove it"))
 }
 
 fn near_miss(entry: &Entry, known: &[Known]) -> Option<String> {

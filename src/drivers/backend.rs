@@ -1,6 +1,9 @@
 //! What the supervisor needs of an IPsec daemon. A back end translates, and decides nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::Result;
 
@@ -29,6 +32,10 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Returns how to outrank the daemon's policies, or `None` if it flushes the kernel's SAs when it starts.
     fn inherited_priority(&self) -> Option<Priority>;
+    /// Returns whether a daemon with this program and these libraries is certain to have been built without IKEv1.
+    fn lacks_ikev1(_code: &[&Path]) -> bool {
+        false
+    }
     /// Returns text that starts with the running daemon's version.
     fn version(&self, home: &Home) -> impl Future<Output = Result<String>> + Send;
     /// Returns `None` if the daemon is dead. Any error but `Silent` is the agent's own, and no reason to replace it.
@@ -80,6 +87,25 @@ pub trait Backend: Send + Sync + 'static {
 #[derive(Debug, thiserror::Error)]
 #[error("the IPsec daemon does not answer")]
 pub struct Silent;
+
+/// A list of SAs that cannot be read must never pass for an empty one, or working tunnels would be ended.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(pub &'static str);
+
+impl Unreadable {
+    /// `version` is text that starts with the daemon's version.
+    pub fn blaming(self, daemon: &str, version: Option<&str>) -> anyhow::Error {
+        let version = version.map_or("of unknown version".into(), plain_version);
+        anyhow::anyhow!("cannot read the SAs of {daemon} {version}, so they are left as they are: {self}")
+    }
+}
+
+/// Returns the version at the start of what a daemon has said.
+pub fn plain_version(said: &str) -> String {
+    let is_plain = |c: &char| c.is_ascii_alphanumeric() || ".+-~".contains(*c);
+    said.chars().take_while(is_plain).take(32).collect()
+}
 
 /// How daemons differ, as far as a decision depends on it.
 #[derive(Clone, Copy, Debug)]

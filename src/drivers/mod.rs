@@ -37,6 +37,14 @@ use crate::{
     namespace::Sandbox,
 };
 
+/// The daemon that a driver would start.
+#[derive(Default)]
+pub(crate) struct Installed {
+    pub description: String,
+    pub missing_plugins: Vec<&'static str>,
+    pub lacks_ikev1: bool,
+}
+
 /// The driver that the options select.
 pub(crate) enum AnyDriver {
     Vici(Supervisor<Vici>),
@@ -91,6 +99,18 @@ impl AnyDriver {
             .with_context(|| format!("{cause}, so the starter is needed"))?;
         tracing::info!("driving strongSwan through ipsec.conf, because {cause}");
         Ok(starter)
+    }
+
+    /// Says what is installed. It starts no daemon, and blocks.
+    pub fn installed(&self) -> Result<Installed> {
+        match self {
+            Self::Vici(_) => Installation::find()?.describe("vici"),
+            Self::Starter(_) => Installation::find()?.describe("starter"),
+            Self::Libreswan(supervisor) => Ok(Installed {
+                description: format!("{}, under the libreswan driver", supervisor.backend().release),
+                ..Installed::default()
+            }),
+        }
     }
 
     /// Adopts or starts the daemon, loads what is wanted, ends the SAs of all else, carries out the job's

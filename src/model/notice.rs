@@ -11,7 +11,7 @@ pub(crate) enum Notice {
     /// No SA has changed, but the supervisor has something to check or to do.
     PassNeeded,
     /// These replace all earlier details of the router.
-    Details(Details),
+    Details(Box<Details>),
     /// Nothing has happened to any SA for a while, and a notice will tell when something does.
     Idle,
     /// An exchange has begun since `Idle`. A list made now could miss an SA that is being rekeyed.

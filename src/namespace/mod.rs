@@ -21,11 +21,11 @@ pub use network::{Converged, DriftWatch, Network};
 pub use processes::{Launch, daemons, find_program, reap, routers_with_daemons, stop_daemons};
 pub(crate) use {
     nat_ports::NatPorts,
-    netns::watch_shared,
+    netns::{in_scratch_namespace, watch_shared},
     network::{Answerer, ExternalPort, Prober, SharedNetwork, counters::read as read_counters},
     processes::{
         Inspection, Sandbox, has_stranded_daemon, is_daemon_busy, is_first_process, kill_daemons,
         remove_cgroup,
     },
-    xfrm::{InheritedSa, Priority, Retirement, SaId, SettingsDigests},
+    xfrm::{InheritedSa, Priority, Retirement, SaId, SettingsDigests, missing_algorithms},
 };

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Both profiles log under this name, which operators may have in `default_log_levels`.
-const LOGGER: &str = module_path!();
+const LOGGER: &str = "neutron_ovn_vpn_agent::router";
 
 pub struct Routers {
     base: PathBuf,

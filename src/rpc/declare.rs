@@ -118,6 +118,9 @@ fn explain(fault: Fault, what: &str, name: &str, transient: bool) -> Fault {
             format!("; set {options} in [oslo_messaging_rabbit] as when it was made, or delete the {what}")
         }
         Some(None) => format!("; no option gives that, so delete the {what}"),
+        None if fault.text.contains("transient_nonexcl_queues") => "; this broker allows only durable queues, so set \
+            rabbit_quorum_queue and rabbit_transient_quorum_queue in [oslo_messaging_rabbit], as the server must"
+            .into(),
         None => String::new(),
     };
     Fault { text: format!("cannot declare {what} {name}: {fault}{remedy}"), ..fault }

@@ -22,20 +22,21 @@ use crate::{model::RpcEvent, retry::Backoff};
 /// A session that ends sooner counts as a failed attempt, so that a lasting fault cannot spin.
 const STABLE: Duration = Duration::from_secs(10);
 
-/// What the link does beside Neutron's calls and requests.
+/// What the released `Settings` has no field for.
 #[derive(Default)]
-pub struct Duties {
+pub struct LinkOptions {
     /// This answers the requests of other agents.
     pub peers: Option<PeerHandler>,
     /// The link stays down for as long as the L3 agent's extension takes this host's requests.
     pub yields_to_extension: bool,
+    pub skips_name_check: bool,
 }
 
 pub async fn run(
     settings: Settings,
     mut availability: Availability,
     events: UnboundedSender<RpcEvent>,
-    Duties { peers, mut yields_to_extension }: Duties,
+    LinkOptions { peers, mut yields_to_extension, skips_name_check }: LinkOptions,
 ) {
     if let Err(fault) = settings.check() {
         availability.down(&Outage::Unusable(fault));
@@ -58,7 +59,7 @@ pub async fn run(
             brokers.rotate_left(1);
             let broker = &brokers[0];
             let attempt = async {
-                let transport = transport::connect(&settings, broker).await?;
+                let transport = transport::connect(&settings, broker, skips_name_check).await?;
                 if yields_to_extension {
                     refuse_rival(&transport.connection, &topology).await?;
                 }

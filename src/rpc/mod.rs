@@ -35,7 +35,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use error::Error;
-pub(crate) use link::Duties;
+pub(crate) use link::LinkOptions;
 pub use neutron::Neutron;
 pub(crate) use server::PeerHandler;
 pub use settings::{Failover, Layout, Login, Settings, Tls, TlsVersion};
@@ -53,6 +53,21 @@ pub mod wire {
     };
 }
 
+/// Logs in to each broker, and declares nothing. Gives whether Neutron's RPC server is there, or why the login fails.
+pub(crate) async fn try_brokers(
+    settings: &Settings,
+    skips_name_check: bool,
+) -> Vec<(String, Result<bool, String>)> {
+    let try_one = async |broker: &Broker| {
+        let outcome = match transport::connect(settings, broker, skips_name_check).await {
+            Ok(transport) => Ok(probe::has_consumer(&transport.connection).await),
+            Err(fault) => Err(fault.text),
+        };
+        (broker.to_string(), outcome)
+    };
+    futures::future::join_all(settings.brokers.iter().map(try_one)).await
+}
+
 /// Returns the handle for calls, and the task that keeps the link up. The task never ends;
 /// dropping it closes the connection.
 ///
@@ -62,15 +77,15 @@ pub fn start(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
-    start_with_duties(settings, events, Duties::default())
+    start_with_options(settings, events, LinkOptions::default())
 }
 
-pub(crate) fn start_with_duties(
+pub(crate) fn start_with_options(
     settings: Settings,
     events: UnboundedSender<RpcEvent>,
-    duties: Duties,
+    options: LinkOptions,
 ) -> (Neutron, impl Future<Output = ()> + Send + 'static) {
     let (availability, call_sender) = availability::Availability::new(events.clone());
     let client = Arc::new(client::Client::new(call_sender, &settings));
-    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events, duties))
+    (Neutron::new(client, settings.host.clone()), link::run(settings, availability, events, options))
 }

@@ -80,9 +80,17 @@ impl Drop for Socket {
     }
 }
 
-pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, Fault> {
+pub async fn connect(
+    settings: &Settings,
+    broker: &Broker,
+    skips_name_check: bool,
+) -> Result<Transport, Fault> {
     let connector = match settings.tls.clone() {
-        Some(tls) => Some(tokio::task::spawn_blocking(move || connector(&tls)).await.map_err(Fault::new)??),
+        Some(tls) => Some(
+            tokio::task::spawn_blocking(move || connector(&tls, !skips_name_check))
+                .await
+                .map_err(Fault::new)??,
+        ),
         None => None,
     };
     let runtime = lapin::runtime::default_runtime()?;
@@ -100,7 +108,7 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
     let socket = Socket(tcp.get_ref().as_fd().try_clone_to_owned().map_err(Fault::new)?.into());
     if let Some(connector) = connector {
         let handshake = with_connect_timeout(stream.into_rustls(&connector, &broker.host));
-        stream = handshake.await.map_err(|fault| Fault::new(format!("TLS handshake: {fault}")))?;
+        stream = handshake.await.map_err(explain_handshake)?;
     }
 
     // lapin's own way to connect would add the system's authorities to ours.
@@ -117,6 +125,12 @@ pub async fn connect(settings: &Settings, broker: &Broker) -> Result<Transport, 
         _ => fault,
     })?;
     Ok(Transport { connection, _socket: socket })
+}
+
+fn explain_handshake(fault: Fault) -> Fault {
+    let remedy = "; put one of its names in transport_url, or set ssl_enforce_hostname_verification = false";
+    let is_misnamed = fault.text.contains("not valid for name") || fault.text.contains("NotValidForName");
+    Fault::new(format!("TLS handshake: {fault}{}", if is_misnamed { remedy } else { "" }))
 }
 
 async fn with_connect_timeout<T>(action: impl Future<Output = io::Result<T>>) -> Result<T, Fault> {
@@ -151,9 +165,9 @@ fn uri(settings: &Settings, broker: &Broker) -> AMQPUri {
     }
 }
 
-fn connector(settings: &Tls) -> Result<RustlsConnector, Fault> {
+fn connector(settings: &Tls, check_name: bool) -> Result<RustlsConnector, Fault> {
     let trust = match settings.ca_file.clone() {
-        Some(path) => tls::Trust::CaFile { path, check_name: true },
+        Some(path) => tls::Trust::CaFile { path, check_name },
         None if settings.legacy_version => tls::Trust::Nothing,
         None => tls::Trust::System,
     };

@@ -76,8 +76,12 @@ pub async fn start(
 
     let (switch, switch_task) = is_ovn.then(|| Switch::start(config.switch.clone(), switch_sender)).unzip();
     let peers = is_ovn.then(|| peer_handler(ownership.subscribe(), ownership_sender.clone()));
-    let duties = rpc::Duties { peers, yields_to_extension: !is_ovn };
-    let (neutron, rpc_task) = rpc::start_with_duties(config.rpc.clone(), rpc_sender, duties);
+    let options = rpc::LinkOptions {
+        peers,
+        yields_to_extension: !is_ovn,
+        skips_name_check: additions.skips_name_check,
+    };
+    let (neutron, rpc_task) = rpc::start_with_options(config.rpc.clone(), rpc_sender, options);
     let recording =
         Recording { recorder: Recorder::start(&folder, additions.history)?, logs: Arc::default() };
     let notify = route_notices(notice_sender, recording.clone(), config.ipsec.detailed_logging);

@@ -6,6 +6,7 @@ mod logs;
 mod manual;
 mod mistakes;
 mod oslo;
+mod releases;
 mod settings;
 mod support;
 mod takes;

@@ -134,7 +134,7 @@ fn the_samples_values_are_the_defaults() {
 fn exactly_the_documented_options_have_an_effect() {
     let common = "log_dir=/l use_syslog=1 rate_limit_interval=1 rate_limit_burst=1 ssl=1 use_queue_manager=1 host=a \
                   hostname=a processname=a ovn_sb_connection=ssl:a:1 ovsdb_connection=ssl:a:1 ovn_sb_private_key=k \
-                  ovn_sb_certificate=c ovn_sb_ca_cert=c ssl_key_file=k ssl_cert_file=c ssl_ca_cert_file=c \
+                  ovn_sb_certificate=c ovn_sb_ca_cert=c ssl_key_file=k ssl_cert_file=c ssl_ca_cert_file=c ssl_ca_file=c \
                   tls_minimum_version=1.2 tls_maximum_version=1.3 ssl_enforce_hostname_verification=1";
     let mut in_effect = String::new();
     for own in ["log_rotation_type=size", "log_rotation_type=interval vpn_device_driver=libreswan"] {

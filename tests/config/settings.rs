@@ -123,11 +123,14 @@ fn vici_is_refused_with_the_operators_own_strongswan_template_only() {
 }
 
 #[test]
-fn check_config_shows_a_pinned_driver_and_what_it_overrides() {
+fn check_config_shows_a_pinned_driver() {
     let text = "[vpnagent]\ndriver=starter\nvpn_device_driver=libreswan";
     let report = check(text, false).unwrap();
-    assert!(report.contains("in effect:\n  [vpnagent] driver = starter  ("), "{report}");
-    assert!(report.contains("without effect on this agent:\n  [vpnagent] vpn_device_driver\n"), "{report}");
+    // The device driver still selects the profile.
+    assert!(
+        report.contains("\n  [vpnagent] driver = starter  (") && !report.contains("without effect"),
+        "{report}"
+    );
     assert!(check(text, true).unwrap().contains(r#""vpnagent.driver": "starter""#));
 }
 
@@ -219,4 +222,30 @@ fn no_password_is_shown() {
         let shown = format!("{:?} {:?} {:?}", load(text), check(text, false), check(text, true));
         assert!(!shown.contains("hunter2"), "{text}: {shown}");
     }
+}
+
+#[test]
+fn the_l3_agents_drivers_select_its_profile() {
+    let with = |names: &[&str], more: &str| {
+        let line = |name| format!("vpn_device_driver = neutron_vpnaas.services.vpn.device_drivers.{name}\n");
+        load(format!("[vpnagent]\n{}{more}", names.iter().map(line).collect::<String>()))
+    };
+    let table = [
+        ("strongswan_ipsec.StrongSwanDriver", IpsecDaemon::StrongSwan, 0),
+        ("fedora_strongswan_ipsec.FedoraStrongSwanDriver", IpsecDaemon::StrongSwan, 0),
+        ("libreswan_ipsec.LibreSwanDriver", IpsecDaemon::Libreswan, 0),
+        ("ipsec.OpenSwanDriver", IpsecDaemon::Libreswan, 1),
+    ];
+    for (name, daemon, warnings) in table {
+        let config = with(&[name], "[DEFAULT]\ninterface_driver = linuxbridge").unwrap();
+        assert_eq!((config.ipsec.daemon, config.warnings.len()), (daemon, warnings), "{name}");
+    }
+    let idle = with(&[table[0].0], "restore_from_disk = true\n[agent]\nextensions = fip_qos,vpnaas").unwrap();
+    assert!(
+        !idle.restore_from_disk
+            && idle.warnings[0].contains("no effect")
+            && idle.warnings[1].contains("two owners")
+    );
+    let mixed = with(&[table[0].0, "ovn_ipsec.OvnStrongSwanDriver"], "").unwrap_err();
+    assert!(mixed.starts_with("a.ini:3") && mixed.contains("one kind of router"), "{mixed}");
 }

@@ -70,6 +70,7 @@ pub fn takes(spec: &Spec) -> Takes {
                 &["", "gw_1", &name(122)],
             )
         }
+        "extensions" => described("a list", &["", "fip_qos, vpnaas"], &[]),
         "control_exchange" => {
             described("text of 1 to 255 bytes", &["a", &"a".repeat(255)], &["", &"a".repeat(256)])
         }

@@ -37,6 +37,30 @@ async fn the_broker_is_checked_as_oslo_messaging_checks_it() {
     }
 }
 
+/// Kolla writes addresses into `transport_url`.
+#[tokio::test]
+async fn the_name_check_can_be_turned_off_and_its_error_says_how() {
+    let node = rabbit::shared().await;
+    let url = node.fresh_url().replace(&format!(":{}", node.port), &format!(":{}", node.tls_port));
+    let off = "ssl_enforce_hostname_verification = false";
+    let table =
+        [("ca.pem", "", off), ("ca.pem", off, "takes the login"), ("other-ca.pem", off, "UnknownIssuer")];
+    for (authority, line, words) in table {
+        let file = node.dir.join("name-check.ini");
+        let driver = "vpn_device_driver = strongswan_ipsec.StrongSwanDriver";
+        let tls = format!("ssl = true\nssl_ca_file = {}\n{line}", node.dir.join(authority).display());
+        let text = format!(
+            "[DEFAULT]\ntransport_url = {url}\n[vpnagent]\n{driver}\n[oslo_messaging_rabbit]\n{tls}\n"
+        );
+        fs::write(&file, text).unwrap();
+        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_neutron-ovn-vpn-agent"));
+        let output =
+            command.args(["check-config", "--host", "--config-file"]).arg(file).output().await.unwrap();
+        let report = String::from_utf8(output.stdout).unwrap();
+        assert!(report.lines().any(|line| line.contains("RabbitMQ: ") && line.contains(words)), "{report}");
+    }
+}
+
 #[tokio::test]
 async fn ssl_that_does_not_match_the_port_is_named() {
     let node = rabbit::shared().await;

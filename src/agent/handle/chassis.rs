@@ -36,7 +36,7 @@ impl Agent {
                 for (connection, tracker) in &mut hosted.trackers {
                     tracker.set_inherited(details.inherited.contains_key(connection), now);
                 }
-                hosted.details.reported = details;
+                hosted.details.reported = *details;
             }
             Notice::Idle => {
                 hosted.activity = Activity::Idle;

@@ -96,9 +96,10 @@ fn refuse_templates(values: &Values, templates: &TemplatePaths) -> Result<(), Er
 fn templates(values: &Values, daemon: IpsecDaemon) -> Result<TemplatePaths, Error> {
     let group = if daemon == IpsecDaemon::StrongSwan { "strongswan" } else { "libreswan" };
     let own = |name, stock_name: &str| -> Result<_, Error> {
-        let stock =
-            Path::new("neutron_vpnaas/services/vpn/device_drivers/template").join(group).join(stock_name);
-        Ok(values.get(group, name).path()?.filter(|path| !path.ends_with(stock)))
+        let stock = Path::new("neutron_vpnaas/services/vpn/device_drivers/template");
+        // Up to 2026.1, Libreswan's are in Openswan's folder.
+        let stock = [group, "openswan"].map(|folder| stock.join(folder).join(stock_name));
+        Ok(values.get(group, name).path()?.filter(|path| !stock.iter().any(|stock| path.ends_with(stock))))
     };
     Ok(TemplatePaths {
         ipsec_conf: own("ipsec_config_template", "ipsec.conf.template")?,

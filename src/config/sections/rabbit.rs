@@ -3,6 +3,7 @@
 use crate::{
     config::{
         error::Error,
+        kind::Value,
         options::RABBIT,
         values::{MAX_NUMBER, Values},
     },
@@ -37,6 +38,17 @@ pub(in crate::config) fn settings(values: &Values, url: TransportUrl) -> Result<
     };
     settings.check().map_err(|fault| locate(values, fault))?;
     Ok(settings)
+}
+
+/// Returns a warning if the operator has turned off a check that would otherwise be made.
+pub(in crate::config) fn name_check_off(values: &Values) -> Option<String> {
+    if !values.get(RABBIT, "ssl").is_on() || values.get(RABBIT, "ssl_ca_file").text().is_empty() {
+        return None;
+    }
+    let setting = values.get(RABBIT, "ssl_enforce_hostname_verification");
+    let warning =
+        "the broker's name is not checked, so any holder of a certificate from that CA can pose as it";
+    (setting.resolved.value == Value::Boolean(false)).then(|| setting.refuse(warning).to_string())
 }
 
 /// Blames the first option that `fault` names and that was set, so that the error has a line.

@@ -1,10 +1,10 @@
 //! Finds strongSwan on the host.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
-use crate::namespace::find_program;
+use crate::{drivers::Installed, namespace::find_program};
 
 const PROGRAM_FOLDERS: [&str; 4] =
     ["/usr/lib/ipsec", "/usr/libexec/strongswan", "/usr/libexec/ipsec", "/usr/local/libexec/ipsec"];
@@ -14,6 +14,9 @@ const PLUGIN_FOLDERS: [&str; 4] = [
     "/usr/lib/strongswan/plugins",
     "/usr/local/lib/ipsec/plugins",
 ];
+
+/// Some of the API's algorithms need one of these.
+const ALGORITHM_PLUGINS: [&str; 6] = ["openssl", "kdf", "xcbc", "cmac", "ctr", "ccm"];
 
 pub struct Installation {
     /// This folder holds `charon`, and `starter` and `stroke` if they are installed.
@@ -36,6 +39,24 @@ impl Installation {
         Ok(Self {
             programs,
             plugins: PLUGIN_FOLDERS.into_iter().map(PathBuf::from).find(|folder| folder.is_dir()),
+        })
+    }
+
+    pub(crate) fn describe(&self, driver: &str) -> Result<Installed> {
+        let output = Command::new(self.programs.join("charon"))
+            .arg("--version")
+            .output()
+            .context("cannot run charon")?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        let release = said
+            .find("strongSwan")
+            .map(|at| said[at..].trim())
+            .context("charon does not give its version")?;
+        let library = self.plugins.as_ref().map(|folder| folder.with_file_name("libcharon.so.0"));
+        Ok(Installed {
+            description: format!("{release}, under the {driver} driver"),
+            missing_plugins: ALGORITHM_PLUGINS.into_iter().filter(|name| !self.has_plugin(name)).collect(),
+            lacks_ikev1: library.is_some_and(|path| super::lacks_ikev1(&[&path])),
         })
     }
 

@@ -5,12 +5,15 @@ pub mod limits;
 pub mod log;
 mod remarks;
 
-use std::net::IpAddr;
+use std::{fs, net::IpAddr, path::Path};
 
 pub use installation::Installation;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use super::state::{Child, Phase};
+use super::{
+    backend::Unreadable,
+    state::{Child, Phase},
+};
 use crate::model::{Encapsulation, Settings};
 
 /// charon's priority improves by 512 for each bit of prefix, and by less than 400 for a protocol and ports.
@@ -28,13 +31,24 @@ pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> 
 }
 
 /// Returns `None` for a child that carries no traffic. With IKEv2 a rekeyed one can no longer send.
-pub fn phase(state: &str, is_v1: bool) -> Option<Phase> {
-    match state {
+pub fn phase(state: &str, is_v1: bool) -> Result<Option<Phase>, Unreadable> {
+    Ok(match state {
         "INSTALLED" => Some(Phase::Installed),
         "REKEYING" | "UPDATING" => Some(Phase::Rekeying),
-        "REKEYED" if is_v1 => Some(Phase::Replaced),
-        _ => None,
-    }
+        "REKEYED" => is_v1.then_some(Phase::Replaced),
+        "CREATED" | "ROUTED" | "INSTALLING" | "RETRYING" | "DELETING" | "DELETED" | "DESTROYING" => None,
+        _ => return Err(Unreadable("a child SA is in a state that this agent does not know")),
+    })
+}
+
+/// No command of charon's tells which versions of IKE it has, but its library exports a function for each.
+pub fn lacks_ikev1(code: &[&Path]) -> bool {
+    let is_libcharon = |path: &&&Path| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcharon.so"))
+    };
+    let library = code.iter().find(is_libcharon).and_then(|path| fs::read(path).ok()).unwrap_or_default();
+    let exports = |name: &str| library.windows(name.len()).any(|window| window == name.as_bytes());
+    exports("task_manager_v2_create") && !exports("task_manager_v1_create")
 }
 
 /// A peer may narrow a selector to a range, or to a protocol and port in brackets.

@@ -121,7 +121,7 @@ pub fn follows_policy(child: &Child, Settings { ike, ipsec, .. }: &Settings) -> 
             && text.contains(prf)
             && groups.iter().any(|g| text.ends_with(g)));
     follows_ike
-        && (is_ah || child.algorithms.text.starts_with(&cipher(ipsec.cipher)))
+        && (is_ah || format!("{}-", child.algorithms.text).starts_with(&cipher(ipsec.cipher)))
         && ((!is_ah && ipsec.cipher.aead_tag().is_some())
             || child.algorithms.text.contains(hash_words(ipsec.hash).1))
         && child.is_transport == (ipsec.encapsulation == Encapsulation::Transport)

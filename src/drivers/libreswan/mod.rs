@@ -39,6 +39,8 @@ const BUILT_IN: BuiltIn = BuiltIn {
 };
 
 pub struct Pluto {
+    /// What `pluto --version` says.
+    pub release: String,
     programs: PathBuf,
     certutil: PathBuf,
     templates: Templates,
@@ -68,7 +70,7 @@ impl Pluto {
             skipped: |_| Refusals::new(),
             options: options.clone(),
         };
-        Ok(Self { programs, certutil, templates, watches: Watches::new(LOG)? })
+        Ok(Self { release: said, programs, certutil, templates, watches: Watches::new(LOG)? })
     }
 
     fn whack(&self, home: &Home, arguments: &[&str]) -> Launch {
@@ -142,17 +144,13 @@ impl Backend for Pluto {
 
     async fn version(&self, home: &Home) -> Result<String> {
         let status = ask(home, self.whack(home, &["--status"])).await?.unwrap_or_default();
-        Ok(status
-            .split_once("pluto_version=")
-            .context("pluto does not give its version")?
-            .1
-            .trim_start_matches('v')
-            .into())
+        Ok(status::version(&status).context("pluto does not give its version")?.into())
     }
 
     async fn list(&self, home: &Home) -> Result<Option<State>> {
-        let listing = ask(home, self.whack(home, &["--status"])).await?;
-        let Some(mut state) = listing.as_deref().and_then(status::parse) else { return Ok(None) };
+        let Some(listing) = ask(home, self.whack(home, &["--status"])).await? else { return Ok(None) };
+        let mut state =
+            status::parse(&listing).map_err(|why| why.blaming(Self::DAEMON, status::version(&listing)))?;
         if !state.children.is_empty() {
             let traffic = ask(home, self.whack(home, &["--trafficstatus"])).await?;
             status::add_traffic(&mut state, &traffic.unwrap_or_default());

@@ -5,7 +5,10 @@ use std::{
     net::IpAddr,
 };
 
-use crate::drivers::state::{Child, Definition, Ike, Phase, State};
+use crate::drivers::{
+    backend::Unreadable,
+    state::{Child, Definition, Ike, Phase, State},
+};
 
 /// What the lines about one connection say of its newest SAs.
 #[derive(Clone, Copy, Default)]
@@ -17,12 +20,16 @@ struct Details<'a> {
     is_transport: bool,
 }
 
-/// Returns `None` if the listing is cut short.
-pub fn parse(status: &str) -> Option<State> {
+pub fn version(status: &str) -> Option<&str> {
+    Some(status.split_once("pluto_version=")?.1.trim_start_matches('v'))
+}
+
+pub fn parse(status: &str) -> Result<State, Unreadable> {
     let (mut state, mut details) = (State::default(), HashMap::<_, Details>::new());
-    let mut is_whole = false;
+    let (mut totals, mut counts_children) = (None, false);
     for line in status.lines().map(without_code) {
-        is_whole |= line.starts_with("Total IPsec connections:");
+        totals = totals.or(line.strip_prefix("Total IPsec connections:"));
+        counts_children |= line.starts_with("IPsec SAs: ") && !line.contains("authenticated(0)");
         if let Some((name, rest)) = named(line) {
             read_connection(name, rest, &mut state, details.entry(name).or_default());
         } else if let Some((id, rest)) = numbered(line) {
@@ -33,6 +40,10 @@ pub fn parse(status: &str) -> Option<State> {
     let owners = state.children.iter().filter(|child| child.phase == Phase::Installed);
     let routed: HashSet<_> = owners.map(|child| child.definition.name.clone()).collect();
     state.children.retain(|child| routed.contains(&child.definition.name));
+    let totals = totals.ok_or(Unreadable("the list has no line of totals"))?;
+    if counts_children && !totals.ends_with("active 0") && state.children.is_empty() {
+        return Err(Unreadable("it counts tunnels that are up, and no line about one is understood"));
+    }
     for child in &mut state.children {
         let of = |name: &str| details.get(name).copied().unwrap_or_default();
         let own = of(&child.definition.name);
@@ -42,7 +53,7 @@ pub fn parse(status: &str) -> Option<State> {
         child.ike_algorithms.text = ike.ike_algorithms.into();
         child.algorithms.text = [own.algorithms, own.group].join("-").trim_end_matches('-').into();
     }
-    is_whole.then_some(state)
+    Ok(state)
 }
 
 /// `--status` rounds the counters.
@@ -102,11 +113,20 @@ fn read_sa(id: u64, text: &str, state: &mut State) {
         state.pending.extend(text.split('"').nth(1).map(String::from));
     }
     let Some((name, rest)) = named(text) else { return };
-    let Some((port_and_state, story)) = rest.split_once(" (") else { return };
-    let is_child = ["CHILD", "QUICK"].iter().any(|word| port_and_state.contains(word));
+    // The line of a child's SPIs and counters has no `;`.
+    let Some((heading, story)) = rest.split_once(';') else { return };
+    // Up to 5.3 the state's name comes first, and its words follow in brackets. Later there are only the words.
+    let (is_child, is_v1) = match heading.split_once(" (") {
+        Some((name, _)) => (name.contains("CHILD") || name.contains("QUICK"), name.contains("QUICK")),
+        None => {
+            let is_quick = heading.contains("Quick Mode") || heading.ends_with("IPsec SA established");
+            let is_named = heading.contains("Child SA") || heading.contains("IPsec SA");
+            (is_quick || is_named || story.contains(" IKE SA #"), is_quick)
+        }
+    };
     if !is_child {
         state.ikes.push(Ike { id, name: name.into(), ..Ike::default() });
-    } else if !story.split(')').next().is_some_and(|story| story.contains("established")) {
+    } else if !heading.contains("established") {
         state.pending.insert(name.into());
     } else {
         let definition = state.definitions.iter().find(|definition| definition.name == name).cloned();
@@ -117,9 +137,9 @@ fn read_sa(id: u64, text: &str, state: &mut State) {
             rekey_in: timer("REKEY in ").or_else(|| timer("REPLACE in ")),
             ike: ike.unwrap_or(0),
             definition: definition.unwrap_or_else(|| Definition::new(name, Vec::new(), Vec::new())),
-            is_v1: port_and_state.contains("QUICK"),
+            is_v1,
             phase: if story.contains("eroute owner") { Phase::Installed } else { Phase::Replaced },
-            nat_traversal: !port_and_state.contains(":500 "),
+            nat_traversal: !heading.contains(":500 "),
             ..Child::default()
         });
     }
@@ -177,7 +197,43 @@ mod tests {
             let mut gcm: Settings = settings(2);
             gcm.ipsec.cipher = "aes-256-gcm-16".parse().unwrap();
             assert!(follows_policy(child, &gcm));
-            assert_eq!(parse(&status[..status.len() / 4]), None);
+        }
+    }
+
+    /// Version 5.4 has no package yet. By its source, it prints a state's words without the name and the brackets.
+    #[test]
+    fn version_5_4_shows_the_same_without_the_names_of_states() {
+        let reword = |line: &str| match line.split_once(" (").filter(|_| line.starts_with('#')) {
+            Some((head, rest)) => {
+                format!("{} {}\n", head.rsplit_once(' ').unwrap().0, rest.replacen(");", ";", 1))
+            }
+            None => format!("{}\n", line.replace("-NONE;", ";")),
+        };
+        let attempts = include_str!("../../../tests/recordings/libreswan-5.2/attempts.txt");
+        let older = format!("{}{attempts}", RECORDINGS[1].0);
+        let newer: String = older.lines().map(reword).collect();
+        assert!(newer.contains("\":500 established Child SA; ") && !newer.contains("STATE_"));
+        let mut expected = parse(&older).unwrap();
+        for child in &mut expected.children {
+            child.algorithms.text = child.algorithms.text.replace("-NONE", "");
+        }
+        let state = parse(&newer).unwrap();
+        assert_eq!(state, expected);
+        let mut gcm: Settings = settings(2);
+        gcm.ipsec.cipher = "aes-256-gcm-16".parse().unwrap();
+        assert!(follows_policy(state.children_of(id(2)).last().unwrap(), &gcm));
+    }
+
+    #[test]
+    fn a_list_in_other_words_is_an_error_and_not_an_empty_one() {
+        for (status, _) in RECORDINGS {
+            let status = format!("{status}IPsec SAs: total(8), authenticated(8), anonymous(0)\n");
+            assert!(parse(&status).is_ok());
+            for (known, other) in
+                [("Total IPsec", "All"), ("established", "up"), ("eroute owner", "in use"), ("#", "SA ")]
+            {
+                assert!(parse(&status.replace(known, other)).is_err(), "{other}");
+            }
         }
     }
 

@@ -146,13 +146,18 @@ impl Backend for Starter {
         Some(charon::priority_above)
     }
 
+    fn lacks_ikev1(code: &[&Path]) -> bool {
+        charon::lacks_ikev1(code)
+    }
+
     async fn version(&self, home: &Home) -> Result<String> {
         let status = ask(home, self.stroke(home, &["statusall"])).await?.unwrap_or_default();
-        Ok(status.split_once("Swan ").context("charon does not give its version")?.1.into())
+        Ok(status::version(&status).context("charon does not give its version")?.into())
     }
 
     async fn list(&self, home: &Home) -> Result<Option<State>> {
-        Ok(ask(home, self.stroke(home, &["statusall"])).await?.as_deref().and_then(status::parse))
+        let Some(listing) = ask(home, self.stroke(home, &["statusall"])).await? else { return Ok(None) };
+        status::parse(&listing).map(Some).map_err(|why| why.blaming(Self::DAEMON, status::version(&listing)))
     }
 
     async fn render(&self, input: &RenderInput<'_>) -> Result<Rendered<Files>> {

@@ -4,13 +4,18 @@ use ipnet::IpNet;
 
 use crate::drivers::{
     algorithms::Suite,
+    backend::Unreadable,
     charon::{phase, selector},
     state::{Algorithms, Child, Definition, Ike, State},
 };
 
-/// Returns `None` if the listing is cut short.
-pub fn parse(listing: &str) -> Option<State> {
-    let (before, sas) = listing.split_once("\nSecurity Associations (")?;
+pub fn version(listing: &str) -> Option<&str> {
+    Some(listing.split_once("Swan ")?.1)
+}
+
+pub fn parse(listing: &str) -> Result<State, Unreadable> {
+    let (before, sas) =
+        listing.split_once("\nSecurity Associations (").ok_or(Unreadable("the list has no part for them"))?;
     let definition = |line: &str| {
         let (name, text) = line.trim_start().split_once(':')?;
         let (local, remote) = selectors(text.trim_start().strip_prefix("child:")?)?;
@@ -20,11 +25,11 @@ pub fn parse(listing: &str) -> Option<State> {
         State { definitions: before.lines().filter_map(definition).collect(), ..State::default() };
     // What the current IKE SA's children inherit, unless it is being deleted.
     let mut parent: Option<Child> = None;
-    let mut is_v1 = false;
+    let (mut is_v1, mut has_ended_ike) = (false, false);
     for (name, kind, id, text) in sas.lines().filter_map(labelled) {
         let first_word = text.split([' ', ',']).next().unwrap_or_default();
         match (kind, first_word, &mut parent) {
-            ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => parent = None,
+            ('[', "DELETING" | "DESTROYING" | "REKEYED", _) => (parent, has_ended_ike) = (None, true),
             ('[', "CREATED" | "CONNECTING" | "ESTABLISHED" | "REKEYING" | "PASSIVE", _) => {
                 let is_half_open = matches!(first_word, "CREATED" | "CONNECTING");
                 state.ikes.push(Ike {
@@ -51,7 +56,8 @@ pub fn parse(listing: &str) -> Option<State> {
                 let asks = text.contains("CHILD_CREATE") || text.contains("QUICK_MODE");
                 state.pending.extend(asks.then(|| name.into()));
             }
-            ('{', _, Some(parent)) if let Some(phase) = phase(first_word, is_v1) => {
+            ('{', _, Some(parent)) if text.contains(", reqid ") => {
+                let Some(phase) = phase(first_word, is_v1)? else { continue };
                 state.children.push(Child {
                     id,
                     is_v1,
@@ -71,7 +77,11 @@ pub fn parse(listing: &str) -> Option<State> {
             _ => {}
         }
     }
-    Some(state)
+    let has_lines = sas.lines().skip(1).any(|line| !matches!(line.trim(), "" | "none"));
+    if has_lines && state.ikes.is_empty() && !has_ended_ike {
+        return Err(Unreadable("no line of the list is understood"));
+    }
+    Ok(state)
 }
 
 /// `name[1]: text` is about an IKE SA, and `name{1}: text` about a child.
@@ -199,6 +209,15 @@ mod tests {
     fn the_children_of_an_ike_sa_that_is_being_deleted_do_not_count() {
         let state = parse(&RECORDING.replace("[4]: ESTABLISHED 0 seconds ago", "[4]: DELETING")).unwrap();
         assert_eq!(Vec::from_iter(state.owners()), [V1.parse().unwrap()]);
-        assert_eq!(parse(&RECORDING[..500]), None);
+    }
+
+    #[test]
+    fn a_list_in_other_words_is_an_error_and_not_an_empty_one() {
+        let changes =
+            [("Security Associations", "SAs"), ("ESTABLISHED", "UP"), ("INSTALLED", "UP"), ("]: ", "] ")];
+        for (known, other) in changes {
+            assert!(parse(&RECORDING.replace(known, other)).is_err(), "{other}");
+        }
+        assert_eq!(parse("\nSecurity Associations (0 up, 0 connecting):\n  none\n"), Ok(State::default()));
     }
 }

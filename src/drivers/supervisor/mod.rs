@@ -121,6 +121,10 @@ impl<B: Backend> Supervisor<B> {
         Self { backend: Arc::new(backend), common, daemons: Mutex::default() }
     }
 
+    pub fn backend(&self) -> &B {
+        &self.backend
+    }
+
     pub fn forget(&self, router: RouterId) {
         self.daemons.lock().remove(&router);
     }

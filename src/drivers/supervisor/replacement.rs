@@ -1,20 +1,23 @@
 //! The part of a pass that replaces a daemon: whether it must go, and what becomes of its SAs.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Supervisor, inheritance, loggers::log};
+use super::{Daemon, Supervisor, inheritance, loggers::log};
 use crate::{
     drivers::{
-        backend::{Backend, Silent},
+        backend::{Backend, Silent, plain_version},
         context::{Home, RouterContext},
         selection::Selection,
         state::State,
     },
-    model::{DaemonDetails, Job, RouterId},
+    model::{DaemonDetails, Invalid, Job, RouterId},
     namespace::{self, Inspection, Retirement},
 };
 
@@ -23,12 +26,12 @@ const HUNG_AFTER: Duration = Duration::from_secs(15);
 /// One that is busy all this time without answering is in a loop.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_millis(500);
-const MAX_VERSION_LENGTH: usize = 32;
 
 /// What does not change while a daemon runs.
 pub(super) struct Identity {
     version: String,
     inspection: Inspection,
+    lacks_ikev1: OnceLock<bool>,
 }
 
 impl<B: Backend> Supervisor<B> {
@@ -136,12 +139,23 @@ impl<B: Backend> Supervisor<B> {
         }
         let Ok(Some(inspection)) = Inspection::of(&home.namespace, &home.directory).await else { return };
         let Ok(said) = self.backend.version(home).await else { return };
-        let is_plain = |c: &char| c.is_ascii_alphanumeric() || ".+-~".contains(*c);
-        let version = said.chars().take_while(is_plain).take(MAX_VERSION_LENGTH).collect();
-        self.with_daemon(router, |daemon| daemon.identity = Some(Identity { version, inspection }));
+        let identity = Identity { version: plain_version(&said), inspection, lacks_ikev1: OnceLock::new() };
+        self.with_daemon(router, |daemon| daemon.identity = Some(identity));
     }
 
-    pub(super) fn describe(&self, Identity { version, inspection }: &Identity) -> DaemonDetails {
+    /// Returns why the router's daemon cannot do IKEv1. Such a charon loads the connection, and says nothing of it.
+    pub(super) fn why_no_ikev1(&self, router: RouterId) -> Option<Invalid> {
+        let ask = |daemon: &mut Daemon| {
+            let Identity { version, inspection, lacks_ikev1 } = daemon.identity.as_ref()?;
+            lacks_ikev1.get_or_init(|| B::lacks_ikev1(&inspection.present_files())).then(|| {
+                let cure = "use IKEv2 in the IKE policy, or install a build that has IKEv1";
+                Invalid(format!("this {} {version} was built without IKEv1; {cure}", B::DAEMON))
+            })
+        };
+        self.with_daemon(router, ask).flatten()
+    }
+
+    pub(super) fn describe(&self, Identity { version, inspection, .. }: &Identity) -> DaemonDetails {
         let replaced_files: Vec<_> =
             inspection.replaced_files().map(|path| path.display().to_string()).collect();
         let predates_sandbox = self.common.sandbox.is_some() && inspection.missing_walls.is_none();

@@ -14,8 +14,8 @@ use crate::{
         state::{Child, Definition, State},
     },
     model::{
-        ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId, Settings,
-        Sightings,
+        ConnectionId, Depth, Details, Failure, IkeVersion, Invalid, Job, Notice, Observed, Reason, RouterId,
+        Settings, Sightings,
     },
 };
 
@@ -103,7 +103,16 @@ impl<B: Backend> Supervisor<B> {
             carrying.to_mut().children.push(child);
         }
         self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, &carrying, now));
-        Ok(observe::<B>(selection, &carrying))
+        let mut observations = observe::<B>(selection, &carrying);
+        for (id, running) in &selection.running {
+            if running.tunnel.settings.ike.version == IkeVersion::V1
+                && observations.get(id) == Some(&Observed::Down)
+                && let Some(why) = self.why_no_ikev1(job.id)
+            {
+                observations.insert(*id, Observed::Refused(why));
+            }
+        }
+        Ok(observations)
     }
 
     /// Tells the core of changed details, and has it come back when more is due.
@@ -118,7 +127,7 @@ impl<B: Backend> Supervisor<B> {
         // The core may have forgotten the router since the last full pass.
         if details != daemon.details || job.depth == Depth::Full {
             daemon.details = details.clone();
-            (self.common.notify)(job.id, Notice::Details(details));
+            (self.common.notify)(job.id, Notice::Details(details.into()));
         }
         let (notify, router) = (self.common.notify.clone(), job.id);
         let mut memory = memory.lock();

@@ -19,7 +19,9 @@ pub async fn ask(home: &Home, launch: Launch) -> Result<Option<String>> {
     }
     let output =
         timeout(ANSWER_DEADLINE, launch.output(&home.namespace, b"")).await.map_err(|_| Silent)??;
-    Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
+    // A control program also succeeds if the daemon ends before it has said anything.
+    Ok((output.status.success() && !output.stdout.is_empty())
+        .then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 
 /// Returns the end of what a program printed, on one line.

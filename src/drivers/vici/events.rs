@@ -115,7 +115,8 @@ impl EventSource for Subscription {
                 (_, packet) => events.extend(self.translate(packet)),
             }
         }
-        Ok((events, Some(sas::parse(&listed))))
+        // Without a list the watcher asks the back end for one, and that reports the fault.
+        Ok((events, sas::parse(&listed).ok()))
     }
 
     async fn abandon(&mut self, ike: u64) -> Result<()> {

@@ -8,7 +8,7 @@ mod load;
 mod requests;
 mod sas;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, ensure};
 
@@ -94,6 +94,10 @@ impl Backend for Vici {
         Some(charon::priority_above)
     }
 
+    fn lacks_ikev1(code: &[&Path]) -> bool {
+        charon::lacks_ikev1(code)
+    }
+
     async fn version(&self, home: &Home) -> Result<String> {
         let reply = Client::connect(&home.run()).await?.command("version", &Request::default()).await?;
         Ok(reply.root().text("version").into())
@@ -102,7 +106,10 @@ impl Backend for Vici {
     async fn list(&self, home: &Home) -> Result<Option<State>> {
         let list = async { Client::connect(&home.run()).await?.list("list-sas", "list-sa").await };
         match list.await {
-            Ok(listed) => Ok(Some(sas::parse(&listed))),
+            Ok(listed) => match sas::parse(&listed) {
+                Ok(state) => Ok(Some(state)),
+                Err(why) => Err(why.blaming(Self::DAEMON, self.version(home).await.ok().as_deref())),
+            },
             Err(error) if error.means_silent() => Err(Silent.into()),
             Err(error) if error.means_dead() => Ok(None),
             Err(error) => Err(error.into()),

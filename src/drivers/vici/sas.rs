@@ -2,15 +2,19 @@
 
 use crate::drivers::{
     algorithms::Suite,
+    backend::Unreadable,
     charon::{phase, selector},
     state::{Algorithms, Child, Definition, Ike, State},
 };
 use crate::vici::{Message, Section};
 
-pub fn parse(listed: &[Message]) -> State {
+pub fn parse(listed: &[Message]) -> Result<State, Unreadable> {
     let mut state = State::default();
     for (name, ike) in listed.iter().map(Message::root).flat_map(Section::sections) {
         let (id, status) = (number(ike, "uniqueid"), ike.text("state"));
+        if status.is_empty() {
+            return Err(Unreadable("an IKE SA has no state"));
+        }
         let mut tasks = ike.list("tasks-active").chain(ike.list("tasks-queued"));
         if tasks.any(|task| task == "CHILD_CREATE" || task == "QUICK_MODE") {
             state.pending.insert(name.to_string());
@@ -24,18 +28,20 @@ pub fn parse(listed: &[Message]) -> State {
         });
         if !matches!(&*status, "DELETING" | "DESTROYING") {
             let children = ike.section("child-sas").into_iter().flat_map(Section::sections);
-            state.children.extend(children.filter_map(|(_, sa)| child(ike, sa)));
+            for (_, sa) in children {
+                state.children.extend(child(ike, sa)?);
+            }
         }
     }
-    state
+    Ok(state)
 }
 
 /// Returns `None` for a child that carries no traffic.
-fn child(ike: Section, sa: Section) -> Option<Child> {
+fn child(ike: Section, sa: Section) -> Result<Option<Child>, Unreadable> {
     let is_v1 = ike.text("version") == "1";
-    let phase = phase(&sa.text("state"), is_v1)?;
+    let Some(phase) = phase(&sa.text("state"), is_v1)? else { return Ok(None) };
     let side = |name| sa.list(name).flat_map(|text| selector(&text)).collect();
-    Some(Child {
+    Ok(Some(Child {
         id: number(sa, "uniqueid"),
         ike: number(ike, "uniqueid"),
         definition: Definition::new(sa.text("name"), side("local-ts"), side("remote-ts")),
@@ -55,7 +61,7 @@ fn child(ike: Section, sa: Section) -> Option<Child> {
         bytes_out: number(sa, "bytes-out"),
         rekey_in: sa.parsed("rekey-time"),
         idle: [sa.parsed("use-in"), sa.parsed("use-out")],
-    })
+    }))
 }
 
 fn number(sa: Section, name: &str) -> u64 {

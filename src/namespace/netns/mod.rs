@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 
 use crate::model::{Profile, RouterId};
 pub(super) use thread::{detach_mounts, on_own_thread, with_own_runtime};
-pub(crate) use watch::watch_shared;
+pub(crate) use {thread::in_scratch_namespace, watch::watch_shared};
 
 pub(super) const DIRECTORY: &str = "/var/run/netns";
 const OWN: &str = "qvpn-";

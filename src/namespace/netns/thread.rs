@@ -34,6 +34,16 @@ pub async fn with_own_runtime<T: Send + 'static>(
     .await
 }
 
+/// Runs `work` in a new network namespace, which has no name and ends with it.
+pub async fn in_scratch_namespace<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    on_own_thread(|| {
+        unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace").and_then(|()| work())
+    })
+    .await
+}
+
 /// Gives the calling thread mounts of its own, whose changes reach nobody else.
 pub fn detach_mounts() -> Result<()> {
     unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWNS)

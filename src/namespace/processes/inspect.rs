@@ -50,6 +50,12 @@ impl Inspection {
         .await
     }
 
+    /// Returns the files of its code that are still as it loaded them.
+    pub fn present_files(&self) -> Vec<&Path> {
+        let replaced: Vec<_> = self.replaced_files().collect();
+        self.code.keys().map(PathBuf::as_path).filter(|path| !replaced.contains(path)).collect()
+    }
+
     /// Returns the files of its code that have since been replaced or removed.
     pub fn replaced_files(&self) -> impl Iterator<Item = &Path> {
         // overlayfs may add high bits to the number that a mapping shows.

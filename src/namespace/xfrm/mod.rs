@@ -8,6 +8,7 @@ pub(super) mod nat_port;
 pub(super) mod replies;
 mod socket;
 mod tables;
+mod trial;
 
 use anyhow::{Context, Result};
 use netlink_packet_xfrm::{IPSEC_PROTO_ANY, Mark, XfrmMessage, policy, state};
@@ -16,6 +17,7 @@ use self::socket::Xfrm;
 pub use self::{
     digests::SettingsDigests,
     inherited::{InheritedSa, Priority, Retirement, SaId},
+    trial::missing_algorithms,
 };
 use super::netns::Namespace;
 

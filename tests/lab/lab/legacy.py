@@ -117,6 +117,9 @@ class L3Tenant(Tenant):
 
     def settle_on(self, agent):
         self.move_to(agent)
+        # The L3 agent's NAT rules come last, in the back end that its bin folder selects.
+        rules = f"$(PATH={LAB / agent.host}/bin:$PATH which iptables-save)"
+        soon(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, "it has its SNAT", extra=120)
         ping = f"ping -c1 -W0.2 -I {self.address} {SITE_ADDRESS if self.address6 is None else '198.19.0.1'}"
         soon(lambda: self.inside(ping, agent.host, check=False).returncode == 0, "the router is wired", extra=90)
 

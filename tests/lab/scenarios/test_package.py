@@ -179,7 +179,7 @@ def test_the_package_stands_in_for_the_python_agents_until_it_is_removed(install
         echo '{control}' >/python/DEBIAN/control
         echo program >/python{program}; echo unit >/python{unit}
         dpkg-deb --build /python /python.deb; dpkg --purge {NAME}-rs; dpkg --install /python.deb""")
-    assert installed() == [f"stop {UNIT.name}"]
+    assert installed() == [f"stop {UNIT.name} neutron-l3-vpn-agent.service"]
 
     for package in ("/agent.deb", "/python.deb"):
         inside(f"dpkg --install {package}")
