@@ -44,7 +44,10 @@ impl Agent {
 
     fn review_woken_routers(&mut self, effects: &mut Vec<Effect>, now: Instant) {
         for (id, hosted) in self.routers.all_hosted_mut().filter(|(_, hosted)| hosted.is_awake(now)) {
-            if hosted.speaks() {
+            // A router that has lost its gateway may have moved, which the fetch under way will show.
+            let may_have_moved =
+                hosted.lacks_gateway() && !self.fetcher.is_fresh() && self.links.is_neutron_answering();
+            if hosted.speaks() && !may_have_moved {
                 hosted.update_verdicts(id, &self.links, self.passes.failures(id), now);
                 self.journal.collect(hosted);
                 self.reporter.mark_changed(id);

@@ -66,6 +66,10 @@ impl Hosted {
         self.gateway.as_ref().is_none_or(GatewayState::speaks)
     }
 
+    pub fn lacks_gateway(&self) -> bool {
+        self.gateway.as_ref().is_some_and(|gateway| !gateway.is_ready())
+    }
+
     pub fn is_standby(&self) -> bool {
         self.gateway.as_ref().is_some_and(GatewayState::is_standby)
     }
@@ -89,9 +93,13 @@ impl Agent {
         };
         let spoke = state.speaks();
         state.update(gateway);
-        let (speaks, is_standby) = (state.speaks(), state.is_standby());
+        let (speaks, is_ready, is_standby) = (state.speaks(), state.is_ready(), state.is_standby());
         let has_arrived = speaks && std::mem::take(&mut state.is_arriving);
         hosted.retry_now(now);
+        if spoke && speaks && !is_ready {
+            // This is also how a move begins.
+            self.fetcher.mark_stale(now);
+        }
         if speaks && !spoke {
             self.journal.list(id, &hosted.router);
         }

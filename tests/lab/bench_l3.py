@@ -23,7 +23,10 @@ def new_connection(tenant: L3Tenant) -> Figures:
     """On a router that has none, counted from the API's answer."""
     tunnel = Tunnel(tenant)
     to_sa = until(tunnel.children, 300, "the SA is up")
-    figures = {"new connection to SA, s": to_sa, "new connection to ACTIVE, s": to_sa + wait_for_status(tunnel, "ACTIVE")}
+    figures = {
+        "new connection to SA, s": to_sa,
+        "new connection to ACTIVE, s": to_sa + wait_for_status(tunnel, "ACTIVE"),
+    }
     tunnel.delete()
     until(lambda: not Agent().daemon_pids(tenant.namespace), 300, "the daemon has gone", pause=0.5)
     return figures

@@ -89,6 +89,13 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def pytest_runtest_logreport(report):
+    """A suite can take half an hour, so each failure is written down at once."""
+    if report.failed:
+        with (LAB / "log" / "failures.log").open("a") as log:
+            print(f"== {report.nodeid}\n{report.longreprtext}\n", file=log)
+
+
 @pytest.fixture(scope="session")
 def _site():
     if LEGACY:

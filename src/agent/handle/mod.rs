@@ -69,8 +69,10 @@ impl Agent {
         if let Some(hosted) = self.routers.hosted_mut(id) {
             self.reporter.forget(id, &hosted.router);
             self.journal.collect(hosted);
-            has_moved =
-                hosted.is_unscheduled || hosted.kept_until.is_some() || hosted.unbound_since.is_some();
+            has_moved = hosted.lacks_gateway()
+                || hosted.is_unscheduled
+                || hosted.kept_until.is_some()
+                || hosted.unbound_since.is_some();
         }
         self.journal.add(if has_moved { Entry::MovedAway(id) } else { Entry::Listed(id, Vec::new()) });
         self.admission.forget(id);

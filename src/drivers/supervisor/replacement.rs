@@ -137,7 +137,7 @@ impl<B: Backend> Supervisor<B> {
         if self.with_daemon(router, |daemon| daemon.identity.is_some()) != Some(false) {
             return;
         }
-        let Ok(Some(inspection)) = Inspection::of(&home.namespace, &home.directory).await else { return };
+        let Ok(Some(inspection)) = Inspection::of(&home.namespace).await else { return };
         let Ok(said) = self.backend.version(home).await else { return };
         let identity = Identity { version: plain_version(&said), inspection, lacks_ikev1: OnceLock::new() };
         self.with_daemon(router, |daemon| daemon.identity = Some(identity));

@@ -1,7 +1,7 @@
 //! Finds and ends IPsec daemons. Pid files are never trusted: they outlive their owners.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
@@ -13,6 +13,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -25,6 +26,11 @@ pub(super) const OWNER_VARIABLE: &str = "NEUTRON_VPN_DIRECTORY";
 const DAEMON_NAMES: [&str; 3] = ["starter", "charon", "pluto"];
 /// A daemon gets this long to tell its peers that it is leaving.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
+
+type Daemons = Vec<(Pid, &'static str)>;
+
+/// The daemons by their namespace's inode. An entry is only a hint, and is checked before each use.
+static LAST_SEEN: Mutex<BTreeMap<u64, Daemons>> = Mutex::new(BTreeMap::new());
 
 /// The router's IPsec daemons, with their process names. Other processes in the namespace, such as an
 /// operator's shell, are not ours to touch.
@@ -48,8 +54,39 @@ pub async fn daemons(namespace: Option<&Namespace>, directory: &Path) -> Result<
     .await
 }
 
+/// Returns the daemons in the namespace. It blocks.
+///
+/// Searching all processes for each router would make a start grow with the square of their number. So one search
+/// serves every router whose daemons are still where it saw them.
+pub(super) fn daemons_inside(namespace: &Namespace) -> Result<Daemons> {
+    let inode = namespace.inode();
+    let is_still_there =
+        |&(pid, name): &(Pid, &str)| inode_of(pid) == Some(inode) && daemon_name(pid) == Some(name);
+    let is_whole =
+        |seen: &&Daemons| seen.iter().any(|&(_, name)| name != "starter") && seen.iter().all(is_still_there);
+    let mut last_seen = LAST_SEEN.lock();
+    if last_seen.get(&inode).filter(is_whole).is_none() {
+        last_seen.clear();
+        for (pid, name) in all_daemons()? {
+            if let Some(inode) = inode_of(pid) {
+                last_seen.entry(inode).or_default().push((pid, name));
+            }
+        }
+    }
+    Ok(last_seen.get(&inode).cloned().unwrap_or_default())
+}
+
+/// Saves `daemons_inside` a search for a daemon that has just been started.
+pub(super) fn note_start(inode: u64, pid: Pid) {
+    LAST_SEEN.lock().insert(inode, Vec::from_iter(daemon_name(pid).map(|name| (pid, name))));
+}
+
 /// Returns whether a daemon of the router runs on in a namespace that `namespace` has replaced.
 pub(crate) async fn has_stranded_daemon(namespace: &Namespace, directory: &Path) -> Result<bool> {
+    let own = namespace.clone();
+    if !directory.exists() || !on_own_thread(move || daemons_inside(&own)).await?.is_empty() {
+        return Ok(false);
+    }
     let is_elsewhere = |pid| inode_of(pid).is_some_and(|inode| inode != namespace.inode());
     Ok(daemons(None, directory).await?.into_iter().any(|(pid, _)| is_elsewhere(pid)))
 }
@@ -97,9 +134,13 @@ async fn end(namespace: Option<&Namespace>, directory: &Path, signals: &[Signal]
 fn all_daemons() -> Result<impl Iterator<Item = (Pid, &'static str)>> {
     Ok(fs::read_dir("/proc")?.flatten().filter_map(|entry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
-        Some((pid, DAEMON_NAMES.into_iter().find(|known| *known == name.trim_end())?))
+        Some((pid, daemon_name(pid)?))
     }))
+}
+
+fn daemon_name(pid: Pid) -> Option<&'static str> {
+    let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+    DAEMON_NAMES.into_iter().find(|known| *known == name.trim_end())
 }
 
 fn inode_of(pid: Pid) -> Option<u64> {

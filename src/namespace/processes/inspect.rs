@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use procfs::process::{LimitValue, MMPermissions, MMapPath, Process};
 
 use super::{
-    daemons,
+    daemons::{daemons, daemons_inside},
     launch::DAEMON_CAPABILITIES,
     sandbox::{self, cgroup},
 };
@@ -35,10 +35,11 @@ pub struct Inspection {
 
 impl Inspection {
     /// Also puts a confined daemon into its cgroup. Returns `None` if the router has no daemon that can be seen.
-    pub async fn of(namespace: &Namespace, directory: &Path) -> Result<Option<Self>> {
-        let (all, router) = (daemons(Some(namespace), directory).await?, namespace.router());
-        let Some(&(pid, _)) = all.iter().find(|(_, name)| *name != "starter") else { return Ok(None) };
+    pub async fn of(namespace: &Namespace) -> Result<Option<Self>> {
+        let (namespace, router) = (namespace.clone(), namespace.router());
         on_own_thread(move || {
+            let all = daemons_inside(&namespace)?;
+            let Some(&(pid, _)) = all.iter().find(|(_, name)| *name != "starter") else { return Ok(None) };
             let process = Process::new(pid.as_raw())?;
             let mut missing_walls = None;
             if process.environ()?.contains_key(OsStr::new(sandbox::VARIABLE)) {

@@ -30,7 +30,7 @@ use tokio::{
 };
 
 use super::{
-    daemons::OWNER_VARIABLE,
+    daemons::{OWNER_VARIABLE, note_start},
     reaper,
     sandbox::{self, InnerWalls, Mount, Sandbox},
 };
@@ -153,7 +153,7 @@ impl Launch {
     pub async fn start_daemon(self, namespace: &Namespace, directory: &Path, output: &Path) -> Result<Pid> {
         let launch = self.env(OWNER_VARIABLE, directory);
         let shown = launch.to_string();
-        let output = output.to_owned();
+        let (output, inode) = (output.to_owned(), namespace.inode());
         let spawn = move || {
             let flags =
                 OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_APPEND | OFlag::O_CLOEXEC;
@@ -163,7 +163,7 @@ impl Launch {
             launch.prepare_thread(DAEMON_CAPABILITIES)?;
             let walls = launch.sandbox.is_some().then(|| InnerWalls::prepare(DAEMON_CAPABILITIES));
             command.envs(walls.as_ref().map(|_| (sandbox::VARIABLE, "1")));
-            spawn_detached(command, walls)
+            spawn_detached(command, walls).inspect(|&pid| note_start(inode, pid))
         };
         let pid = namespace.run(spawn).await.with_context(|| format!("cannot start {shown}"))?;
         reaper::reap_later(pid);

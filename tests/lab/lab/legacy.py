@@ -23,7 +23,9 @@ SCOPE_OF_IPSEC0 = """add table ip lab
 
 def hide_the_sites_hosts(is_hidden=True):
     """The site is also the Internet. With SNAT a ping would reach its private hosts without any tunnel."""
-    rules = "add table ip private; flush table ip private; add chain ip private in { type filter hook input priority 0; }"
+    rules = (
+        "add table ip private; flush table ip private; add chain ip private in { type filter hook input priority 0; }"
+    )
     if is_hidden:
         rules += "; add rule ip private in iifname ext ip daddr 10.0.0.0/8 meta ipsec missing drop"
     sh("site", f"nft '{rules}'")
@@ -43,7 +45,12 @@ class L3Agent:
             service("stop", f"{self.host}-l3")
         self.is_running = False
 
-    def start(self, config="", iptables="nft"):
+    def iptables(self):
+        """The back end that it was last started with. Routers work with either, so no scenario restores it."""
+        return "legacy" if "legacy" in str((LAB / self.host / "bin/iptables").resolve()) else "nft"
+
+    def start(self, config="", iptables=None):
+        iptables = iptables or self.iptables()
         programs = LAB / self.host / "bin"
         shutil.rmtree(programs, ignore_errors=True)
         programs.mkdir()
@@ -55,9 +62,9 @@ class L3Agent:
         before = self.log.read_text().count("L3 agent started")
         service("start", f"{self.host}-l3")
         soon(lambda: self.log.read_text().count("L3 agent started") > before, "the L3 agent starts", extra=120)
-        self.is_as_usual = (config, iptables) == ("", "nft")
+        self.is_as_usual = not config
 
-    def restart(self, config="", iptables="nft"):
+    def restart(self, config="", iptables=None):
         self.stop()
         self.start(config, iptables)
 
@@ -117,8 +124,8 @@ class L3Tenant(Tenant):
 
     def settle_on(self, agent):
         self.move_to(agent)
-        # The L3 agent's NAT rules come last, in the back end that its bin folder selects.
-        rules = f"$(PATH={LAB / agent.host}/bin:$PATH which iptables-save)"
+        # The L3 agent's NAT rules come last.
+        rules = f"iptables-{L3Agent(agent.host).iptables()}-save"
         soon(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, "it has its SNAT", extra=120)
         ping = f"ping -c1 -W0.2 -I {self.address} {SITE_ADDRESS if self.address6 is None else '198.19.0.1'}"
         soon(lambda: self.inside(ping, agent.host, check=False).returncode == 0, "the router is wired", extra=90)

@@ -64,12 +64,7 @@ def test_connections_that_do_not_come_up(agent, tenant):
             (filtered.create(), "no-response", "peer", "answers pings and not IKE"),
             (with_site(no_nat_port, encap="yes"), "nat-port-blocked", "peer", "UDP 4500"),
             (Tunnel(tenant, admin_state_up=False), "disabled", "tenant"),
-            (
-                Tunnel(tenant, esp={"transform_protocol": "ah-esp"}, esp_proposal="null-md5"),
-                "invalid-configuration",
-                "tenant",
-                "ah-esp",
-            ),
+            (Tunnel(tenant, ike={**V1, "auth_algorithm": "aes-xcbc"}), "invalid-configuration", "tenant", "aes-xcbc"),
             (Tunnel(tenant, initiator="response-only"), "waiting-for-peer", "peer"),
             (Tunnel(tenant, site_psk="another key"), "authentication-failed", EITHER, "AUTHENTICATION_FAILED"),
             (Tunnel(tenant, proposal="aes128-md5-modp768"), "no-ike-proposal", EITHER),

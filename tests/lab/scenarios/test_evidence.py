@@ -56,7 +56,7 @@ def test_a_bundle_has_no_secret_and_nothing_of_another_tenants(reconfigure, agen
         assert set(parts) <= set(files) and "missing.txt" not in files
         assert re.search(r"(?m)^(charon|pluto) \d", files["versions.txt"])
         assert (
-            "route 10.1.0.0/24 via" in files[f"{folder}/routes.txt"]
+            "route 0.0.0.0/0 via" in files[f"{folder}/routes.txt"]
             and own.remote_cidrs[0] in files[f"{folder}/rules.nft"]
         )
         assert (

@@ -24,7 +24,7 @@ def is_seen_as(vm, address):
 
 @pytest.mark.parametrize("iptables", ["nft", "legacy"])
 def test_tunnelled_traffic_escapes_nat_whatever_the_l3_agent_does(agent, l3_agent, l3_tenant, iptables):
-    if iptables != "nft":
+    if iptables != l3_agent.iptables():
         l3_agent.restart(iptables=iptables)
     tenant = l3_tenant()
     assert "-j SNAT" in tenant.inside(f"iptables-{iptables}-save").stdout
@@ -36,7 +36,7 @@ def test_tunnelled_traffic_escapes_nat_whatever_the_l3_agent_does(agent, l3_agen
         # The flow is answered through SNAT until it has a tunnel.
         earlier_flow.wait_for_answers()
         established(tunnel.create(), vm)
-        with counted(f"ip daddr {tunnel.remote_cidrs[0]}") as in_the_clear:
+        with counted(f"ip daddr {tunnel.remote_cidrs[0]} meta ipsec missing") as in_the_clear:
             earlier_flow.wait_for_answers()
             with lossless(tunnel, vm):
                 assert is_seen_as(vm, tenant.address)
@@ -60,7 +60,7 @@ def test_only_the_connections_own_subnets_are_kept_from_the_clear(agent, site, l
     sent = agent.shown(tunnel)["traffic"]["packets_out"]
     assert tunnel.carries(bystander) and agent.shown(tunnel)["traffic"]["packets_out"] == sent
 
-    with counted(f"ip daddr {tunnel.remote_cidrs[0]}") as in_the_clear, Pinger(tunnel, vm) as pinger:
+    with counted(f"ip daddr {tunnel.remote_cidrs[0]} meta ipsec missing") as in_the_clear, Pinger(tunnel, vm) as pinger:
         pinger.wait_for_answers()
         site.forget(tunnel.name)
         soon(lambda: tunnel.status() == "DOWN", "the tunnel is down")

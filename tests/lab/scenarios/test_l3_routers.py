@@ -101,6 +101,8 @@ def test_a_distributed_router_has_its_tunnel_where_its_snat_is(agent, other, l3_
     soon(lambda: other.daemon_pids(tenant.namespace) and tunnel.carries(near), "gw2 carries the traffic", extra=60)
     soon(lambda: not agent.namespaces() and not pids & agent.daemons_anywhere(), "gw1 has nothing left")
     established(tunnel, near)
+    events = agent.history(tunnel)["events"]
+    assert "move" in [each["kind"] for each in events] and "ERROR" not in [each["status"] for each in events]
 
 
 @pytest.mark.parametrize("is_watching", [True, False], ids=["watching", "stopped"])

@@ -23,12 +23,13 @@ def test_it_does_not_start_while_the_files_load_the_extension(reconfigure, agent
 
 
 @pytest.mark.parametrize("esp", ["any", pytest.param("kernel", marks=pytest.mark.kernel)])
-@pytest.mark.takes(70)
-def test_takes_over_from_the_extension_and_hands_back(agent, tenant, vm, l3_agent, esp):
+@pytest.mark.takes(40)
+def test_takes_over_from_the_extension(agent, tenant, vm, l3_agent, esp):
     agent.stop()
     tunnel = Tunnel(tenant)
-    l3_agent.restart(EXTENSION)
+    l3_agent.restart(EXTENSION, iptables="nft")
     wait_for_extension(tunnel, vm)
+    assert "--pol ipsec" in tenant.inside("iptables-nft-save").stdout
     before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
 
     with lossless(tunnel, vm):
@@ -38,13 +39,20 @@ def test_takes_over_from_the_extension_and_hands_back(agent, tenant, vm, l3_agen
         l3_agent.stop()
         agent.wait_ready(extra=60)
         l3_agent.start()
-        soon(lambda: "--pol ipsec" not in tenant.inside("iptables-save").stdout, "the extension's rule goes", extra=60)
+        soon(
+            lambda: "--pol ipsec" not in tenant.inside("iptables-nft-save").stdout,
+            "the extension's rule goes",
+            extra=60,
+        )
         established(tunnel, vm)
         second = established(Tunnel(tenant), vm)
         second.delete(site_too=False)
         soon(lambda: not second.children(), "the adopted daemon takes changes")
     assert spis(tunnel) == before and agent.daemon_pids(tenant.namespace) <= pids
 
+
+@pytest.mark.takes(30)
+def test_hands_back_to_the_extension(agent, tunnel, tenant, vm, l3_agent):
     agent.stop()
     assert "released: 1" in agent.ask("release").stdout
     assert not agent.daemon_pids(tenant.namespace) and not agent.namespaces()

@@ -53,6 +53,7 @@ def test_a_local_ovs_outage_takes_no_tunnel_down(tunnel, tenant, agent, vm, outa
 
 
 @pytest.mark.takes(30)
+@pytest.mark.ovn("the L3 profile's API process also answers the agent")
 def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigure, tunnel, agent, vm, outage):
     """vexxhost/atmosphere PR 3587: with no RPC server, the pod restarted endlessly."""
     reconfigure("[DEFAULT]\nrpc_response_timeout = 3")

@@ -115,8 +115,7 @@ def test_a_template_has_the_fields_of_the_json(agent, tenant):
     path = LAB / "site" / "own.j2"
     path.write_bytes("\ufeff{{ label }}\r\npeer {{ cloud.address }} key {{ key_placeholder }}\r\n".encode())
     assert (
-        printed(agent, tunnel, "--template", str(path))
-        == f"R-D -east- --id\npeer {tenant.address} key {PLACEHOLDER}\n"
+        printed(agent, tunnel, "--template", str(path)) == f"R-D -east- --id\npeer {tenant.address} key {PLACEHOLDER}\n"
     )
 
     path.write_text("\n{{ psk }}\n")

@@ -43,6 +43,7 @@ def test_transport_mode_between_subnets_falls_back_to_tunnel_mode(agent, tenant,
     assert agent.shown(tunnel)["tunnel"]["follows_policy"] is False
 
 
+@pytest.mark.ovn("the L3 profile's server refuses ah-esp")
 def test_ah_with_esp_is_an_error_for_that_connection_alone(agent, tunnel, tenant, vm):
     with lossless(tunnel, vm):
         both = Tunnel(tenant, esp={"transform_protocol": "ah-esp"})

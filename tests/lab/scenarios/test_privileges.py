@@ -53,6 +53,7 @@ def test_a_read_only_proc_sys_does_not_stop_forwarding(reconfigure, tenant, vm):
         sh("gw1", "umount --lazy /proc/sys")
 
 
+@pytest.mark.ovn("it needs restore_from_disk")
 def test_no_other_user_can_read_a_key_or_reach_a_socket(reconfigure, agent, tunnel):
     reconfigure("[vpnagent]\nrestore_from_disk = true")
 

@@ -57,6 +57,7 @@ def test_damage_in_the_namespace_is_undone(tunnel, tenant, vm, damage):
         ),
     ],
 )
+@pytest.mark.ovn
 def test_drift_is_repaired(tunnel, tenant, vm, damage):
     sh("gw1", damage.format(ns=tenant.namespace))
     time.sleep(1)
