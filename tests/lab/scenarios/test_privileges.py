@@ -4,6 +4,8 @@ import base64
 import stat
 from pathlib import Path
 
+import pytest
+
 from lab import (
     Agent,
     Tunnel,
