@@ -84,20 +84,21 @@ async fn serve(queue: PacketQueue, xfrm: &Xfrm) -> io::Result<()> {
     let (end, mut held) = (Instant::now() + DURATION, Vec::<(Packet, Instant)>::new());
     while Instant::now() < end || !held.is_empty() {
         let pause = if held.is_empty() { end.saturating_duration_since(Instant::now()) } else { POLL };
+        let backlog = held.len();
         if let Ok(packets) = timeout(pause, queue.receive()).await {
             held.extend(packets?.into_iter().map(|packet| (packet, Instant::now())));
         }
         let may_wait = Instant::now() < end;
         // One look for each SA keeps its packets in order.
         let mut states = BTreeMap::new();
-        for (packet, since) in std::mem::take(&mut held) {
+        for (place, (packet, since)) in std::mem::take(&mut held).into_iter().enumerate() {
             let look =
                 |&(destination, spi): &_| xfrm.sa(destination, spi).ok().map(|sa| !sa.algorithms.is_empty());
             match sa_of(&packet.start).and_then(|sa| *states.entry(sa).or_insert_with_key(look)) {
                 Some(false) if may_wait && since.elapsed() < LONGEST_WAIT => held.push((packet, since)),
-                is_installed => {
-                    queue.accept(&packet, if is_installed == Some(true) { INSTALLED } else { 0 })?
-                }
+                // The mark lets newer packets overtake, which would leave a backlog behind the replay window.
+                Some(true) if place >= backlog => queue.accept(&packet, INSTALLED)?,
+                _ => queue.accept(&packet, 0)?,
             }
         }
     }
