@@ -2,15 +2,16 @@
 
 import pytest
 
-from lab import Tunnel, established, lossless, soon, spis, throughout, until
+from lab import PATIENCE, Tunnel, established, lossless, soon, spis, throughout, until
 from lab.legacy import EXTENSION
 
 pytestmark = [pytest.mark.legacy, pytest.mark.driver("vici", "starter")]
 
 
 def wait_for_extension(tunnel, vm):
-    until(tunnel.children, 300, "the extension has negotiated", 0.5)
-    until(lambda: tunnel.carries(vm), 300, "the extension's tunnel is up", 0.5)
+    """The extension starts a Python program for each command, which takes many minutes under emulation."""
+    until(tunnel.children, 20 * PATIENCE, "the extension has negotiated", 0.5)
+    until(lambda: tunnel.carries(vm), 20 * PATIENCE, "the extension's tunnel is up", 0.5)
 
 
 @pytest.mark.quick
