@@ -35,11 +35,15 @@ impl L3 {
         }
         let Some(namespace) = namespaces.next() else {
             (self.notify)(job.id, Notice::Gateway(Gateway::Absent));
-            self.forget(routers, job.id);
+            routers.forget(job.id);
+            self.network.forget(job.id);
             return stop_daemon(None, &directory).await.map(|()| None);
         };
         if !routers.drift.lock().get(&job.id).is_some_and(|(watch, _)| watch.is_of(&namespace)) {
-            self.forget(routers, job.id);
+            routers.driver.forget(job.id);
+            self.network.forget(job.id);
+            // This lets go of an older namespace's port, and keeps one that is held since the agent's start.
+            routers.nat_ports.hold(&namespace).await;
             // The L3 agent deletes a namespace with the daemon still in it.
             if namespace::has_stranded_daemon(&namespace, &directory).await? {
                 stop_daemon(None, &directory).await?;
@@ -73,11 +77,6 @@ impl L3 {
     pub async fn tear_down(&self, id: RouterId, directory: &Path) -> Result<()> {
         self.network.forget(id);
         leave(id, directory).await
-    }
-
-    fn forget(&self, routers: &Routers, id: RouterId) {
-        routers.forget(id);
-        self.network.forget(id);
     }
 }
 
