@@ -15,7 +15,7 @@ pub fn rules(boundary: &Boundary, own: &[String]) -> String {
     let zones = boundary.tunnelled(&zone, &zone);
     let ike = boundary::rules(own, "udp sport { 500, 4500 } goto unchanged");
     let clear_out = boundary.clear_out("drop");
-    // An ICMP error has the zone of the packet that it quotes.
+    // An ICMP error has the zone of the packet that it quotes. `icmpv6` needs no /etc/protocols, as `ipv6-icmp` would.
     format!(
         r#"table inet neutron_vpn {{
     chain zones {{
@@ -37,7 +37,7 @@ pub fn rules(boundary: &Boundary, own: &[String]) -> String {
 {ike}    }}
     chain output {{
         type filter hook output priority filter; policy accept;
-{clear_out}        ct zone {ZONE} oifname "qg-*" meta l4proto {{ icmp, ipv6-icmp }} rt ipsec missing drop
+{clear_out}        ct zone {ZONE} oifname "qg-*" meta l4proto {{ icmp, icmpv6 }} rt ipsec missing drop
     }}
 }}
 "#
