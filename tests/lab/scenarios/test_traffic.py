@@ -27,7 +27,8 @@ def test_no_clear_text_leaves_whatever_state_the_tunnel_is_in(agent, tenant, vm)
         stays_silent("the daemon and the agent are dead")
 
         # The counter would have seen a leak.
-        sh("gw1", f"ip netns exec {tenant.namespace} sh -ec 'nft flush ruleset; ip xfrm policy flush'")
+        undo = "nft delete table inet neutron_vpn; ip xfrm policy flush"
+        sh("gw1", f"ip netns exec {tenant.namespace} sh -ec '{undo}'")
         soon(leaked, "without the agent's rules, clear text does leave")
 
 
