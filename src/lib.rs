@@ -3,6 +3,7 @@
 //! `docs/development/architecture.md` explains how the modules fit together.
 
 pub mod agent;
+mod allocator;
 mod api;
 pub mod cli;
 mod compat;

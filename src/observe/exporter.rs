@@ -4,7 +4,10 @@ use std::{
     collections::VecDeque,
     convert::Infallible,
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,6 +23,7 @@ use tokio::{
 };
 
 use super::{main_loop::MainLoop, metrics::Metrics, socket::ACCEPT_PAUSE};
+use crate::allocator;
 
 /// Whoever can reach the port must not be able to use up the agent's descriptors, or its memory.
 const MAX_IDLE: usize = 128;
@@ -95,9 +99,11 @@ impl Server {
     async fn serve(self: Arc<Self>, stream: TcpStream) {
         let turned_out = Arc::new(Notify::new());
         let seat = Mutex::new(self.idle.enter(&turned_out));
+        let has_garbage = AtomicBool::new(false);
         let answer = async |is_metrics: bool| {
             *seat.lock() = self.waiting.enter(&turned_out);
             let response = self.respond(is_metrics).await;
+            has_garbage.store(is_metrics, Ordering::Relaxed);
             *seat.lock() = self.reading.enter(&turned_out);
             Ok::<_, Infallible>(response)
         };
@@ -106,6 +112,9 @@ impl Server {
         tokio::select! {
             _ = http.keep_alive(false).serve_connection(TokioIo::new(stream), service) => {}
             () = turned_out.notified() => {}
+        }
+        if has_garbage.load(Ordering::Relaxed) {
+            allocator::return_free_pages();
         }
     }
 

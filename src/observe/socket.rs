@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use nix::unistd::Uid;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -20,7 +21,7 @@ use super::{
     main_loop::MainLoop,
     protocol::{Answer, Reply, Request, SOCKET},
 };
-use crate::{model::Message, storage};
+use crate::{allocator, model::Message, storage};
 
 const MAX_QUESTION: u64 = 1024;
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -48,7 +49,7 @@ pub(crate) async fn accept(listener: UnixListener, main_loop: MainLoop) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                tokio::spawn(serve(stream, main_loop.clone()));
+                tokio::spawn(serve(stream, main_loop.clone()).map(|_| allocator::return_free_pages()));
             }
             Err(_) => sleep(ACCEPT_PAUSE).await,
         }

@@ -20,7 +20,6 @@ use super::{
     effects::Performer,
     host,
     inputs::{Input, Inputs},
-    memory,
     pass_thread::PassThread,
     questions::{Responder, send_peer_settings},
     recording::Recording,
@@ -31,6 +30,7 @@ use super::{
 };
 use crate::{
     agent::{self, Agent, Effect, Event},
+    allocator,
     config::{Additions, Arguments, Config},
     logging,
     model::{Ownership, OwnershipEvent, SwitchEvent},
@@ -50,7 +50,7 @@ pub(crate) async fn serve(
     host::check_capabilities()?;
     let state_folder = Arc::new(StateFolder::lock(&config.ipsec.config_base_dir)?);
     host::raise_open_file_limit();
-    memory::use_one_arena();
+    allocator::use_one_arena();
     info!(version = env!("CARGO_PKG_VERSION"), host = config.host, "starting");
 
     let pass_thread = PassThread::start().await?;
@@ -139,7 +139,7 @@ impl MainLoop {
         self.responder.send_snapshots(&self.agent, now);
         if self.has_garbage && self.performer.is_idle() {
             self.has_garbage = false;
-            memory::return_free_pages();
+            allocator::return_free_pages();
         }
         let deadlines = [self.agent.deadline(now), self.responder.deadline(), self.watchdog.feed(now)];
         deadlines.into_iter().flatten().min()

@@ -7,7 +7,6 @@ mod daemon;
 mod effects;
 pub mod host;
 mod inputs;
-mod memory;
 mod ownership;
 mod pass_thread;
 mod questions;
