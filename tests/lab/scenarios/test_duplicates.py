@@ -75,4 +75,4 @@ def test_a_peer_may_have_an_ike_sa_for_each_connection(agent, site, tenant, vm):
     second.initiate_from_site()
     established(second, vm)
     keeps_its_sas(first, 12, "the first IKE SA is not replaced")
-    assert len(site.sas()) == 2
+    assert len(site.sas(first.name) + site.sas(second.name)) == 2
