@@ -26,8 +26,14 @@ def grown(agent, tunnel, before):
 
 
 def send(vm, host, count):
-    ping = f"ip netns exec {vm} ping -q -c{count} -i0.01 -W10 -s{SIZE - 28} {host}"
-    assert f" {count} received" in sh("gw1", ping).stdout
+    """ping waits only two round trips for its last answer, so the VM's kernel is asked whether all have come."""
+
+    def answers():
+        return int(sh("gw1", f"ip netns exec {vm} nstat -asz IcmpInEchoReps").stdout.split()[2])
+
+    before = answers()
+    sh("gw1", f"ip netns exec {vm} ping -q -c{count} -i0.01 -W10 -s{SIZE - 28} {host}")
+    soon(lambda: answers() - before == count, "every ping is answered")
 
 
 @pytest.mark.takes(20)
