@@ -60,7 +60,7 @@ pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
         }
         let listed: String =
             shared.iter().map(|&(id, tunnel)| format!("        {}\n", way.rule(id, tunnel, ""))).collect();
-        let _ = write!(chains, "    chain count_{name} {{\n{}{listed}    }}\n", way.maps(&alone));
+        let _ = write!(chains, "    chain count_{name} {{\n{listed}    }}\n");
         for &(id, tunnel) in
             shared.iter().rev().filter(|(id, tunnel)| overlapping.contains(id) && !is_any_peer(tunnel.peer))
         {
@@ -79,6 +79,7 @@ pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
     let sorting = boundary.clear_out(&count(clear_out))
         + &boundary.clear_in(&count(clear_in))
         + &boundary.tunnelled("goto count_out", "goto count_in");
+    let maps: String = WAYS.iter().map(|way| way.maps(&alone)).collect();
     let rules = format!(
         r#"table inet {TABLE}
 flush table inet {TABLE}
@@ -89,7 +90,7 @@ table inet {TABLE} {{
         type filter hook forward priority -1; policy accept;
 {sorting}    }}
 }}
-"#
+{maps}"#
     );
     [rules, by_gateway]
 }
@@ -115,27 +116,39 @@ fn overlapping(running: &[(ConnectionId, &Tunnel)]) -> BTreeSet<ConnectionId> {
 }
 
 impl Way {
-    /// One lookup finds the counter, however many connections there are.
+    /// Returns each family's map, with a chain for each connection. One lookup finds the counter, however many there are.
+    ///
+    /// The maps are named and use `typeof`, because any other map from nft 1.1.2 or later crashes an older nft.
+    /// The chains are numbered, so that those of deleted connections do not pile up.
     fn maps(&self, connections: &[(ConnectionId, &Tunnel)]) -> String {
-        let mut rules = String::new();
+        let (name, peer) = (self.name, self.peer);
+        let mut script = String::new();
         for ip in ["ip", "ip6"] {
             let mut elements = Vec::new();
-            for (id, tunnel) in
-                connections.iter().filter(|(_, tunnel)| family(&tunnel.settings.subnets) == ip)
-            {
-                let subnets = IpNet::aggregate(&tunnel.settings.subnets.peer().to_vec());
-                elements.extend(subnets.iter().map(|subnet| format!("{subnet} : \"{}_{id}\"", self.name)));
+            for (number, (id, tunnel)) in connections.iter().enumerate() {
+                let subnets = &tunnel.settings.subnets;
+                if family(subnets) == ip {
+                    let chain = format!("{name}_{number}");
+                    let _ = writeln!(script, "add chain inet {TABLE} {chain}");
+                    let _ =
+                        writeln!(script, "add rule inet {TABLE} {chain} counter name \"{name}_{id}\" accept");
+                    let peers = IpNet::aggregate(&subnets.peer().to_vec());
+                    elements.extend(peers.iter().map(|subnet| format!("{subnet} : goto {chain}")));
+                }
             }
+            // nft 1.0.6 sends a new map with its elements, so their chains must come first.
+            let map = format!("inet {TABLE} {name}_by_{ip}");
+            let _ = writeln!(script, "add map {map} {{ typeof {ip} {peer} : verdict; flags interval; }}");
+            let _ = writeln!(script, "flush map {map}");
             if !elements.is_empty() {
+                let _ = writeln!(script, "add element {map} {{ {} }}", elements.join(", "));
                 let _ = writeln!(
-                    rules,
-                    "        counter name {ip} {} map {{ {} }} accept",
-                    self.peer,
-                    elements.join(", ")
+                    script,
+                    "insert rule inet {TABLE} count_{name} {ip} {peer} vmap @{name}_by_{ip}"
                 );
             }
         }
-        rules
+        script
     }
 
     fn rule(&self, id: ConnectionId, tunnel: &Tunnel, condition: &str) -> String {

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from lab import Pinger, Tunnel, established, kill, sh, soon, spis
-from lab.agent import METRICS
+from lab.agent import IN_DEBIAN13, METRICS
 from lab.traffic import altered
 from lab.tunnel import redundant_pair, renegotiated, with_peer_subnets
 
@@ -64,6 +64,25 @@ def test_every_packet_counts_across_rekeys_resets_crashes_and_restarts(driver, r
     soon(lambda: sibling.connection.id not in sh("gw1", listing).stdout, "a deleted connection's counters go")
     assert grown(agent, tunnel, before) == [120, 120, 120 * SIZE, 120 * SIZE]
     assert agent.shown(tunnel)["traffic"]["bytes_out"] == counts(agent, tunnel)[3]
+
+
+@pytest.mark.slow
+@pytest.mark.driver("vici")
+def test_an_older_nft_can_read_and_replace_a_newer_ones_rules(binary, reconfigure, agent, tenant, vm):
+    """kubernetes/kubernetes issue 136786: nft 1.0.6 crashes on most maps that 1.1.3 has made."""
+    agent.wipe()
+    reconfigure(METRICS, command=f"{IN_DEBIAN13} {binary}")
+    first = established(Tunnel(tenant), vm)
+    assert first.connection.id in sh("gw1", f"ip netns exec {tenant.namespace} nft list ruleset").stdout
+    before = counts(agent, first)
+    send(vm, first.remote_hosts[0], 10)
+
+    reconfigure(METRICS, command=binary)
+    second = established(Tunnel(tenant), vm)
+    of_second = counts(agent, second)
+    for tunnel in (first, second):
+        send(vm, tunnel.remote_hosts[0], 20)
+    assert [grown(agent, first, before)[:2], grown(agent, second, of_second)[:2]] == [[30, 30], [20, 20]]
 
 
 @pytest.mark.kernel
