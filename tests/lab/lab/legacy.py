@@ -7,8 +7,10 @@ import shutil
 from .hosts import LAB, SITE_ADDRESS, service, sh
 from .neutron import Resource, api, public_network
 from .tenant import Tenant
-from .waiting import soon, until
+from .waiting import PATIENCE, soon, until
 
+# The L3 agent and its extension start several Python programs, which takes many minutes under emulation.
+FOR_L3_AGENT = 20 * PATIENCE
 # The extension works only through rootwrap, which the lab's L3 agents otherwise do without.
 EXTENSION = f"""[AGENT]
 extensions = vpnaas
@@ -49,7 +51,12 @@ class L3Agent:
         """The back end that it was last started with. Routers work with either, so no scenario restores it."""
         return "legacy" if "legacy" in str((LAB / self.host / "bin/iptables").resolve()) else "nft"
 
+    def routers(self):
+        (record,) = api("GET", f"agents?binary=neutron-l3-agent&host={self.host}")["agents"]
+        return {router["id"] for router in api("GET", f"agents/{record['id']}/l3-routers")["routers"]}
+
     def start(self, config="", iptables=None):
+        """Returns once it has rewritten each router's rules."""
         iptables = iptables or self.iptables()
         programs = LAB / self.host / "bin"
         shutil.rmtree(programs, ignore_errors=True)
@@ -59,9 +66,10 @@ class L3Agent:
                 (programs / f"{name}{ending}").symlink_to(f"/usr/sbin/xtables-{iptables}-multi")
         (LAB / self.host / "l3-extra.conf").write_text(config)
         self.is_running = True
-        before = self.log.read_text().count("L3 agent started")
+        before = len(self.log.read_text())
+        lines = ["L3 agent started", *(f"Finished a router update for {router}" for router in self.routers())]
         service("start", f"{self.host}-l3")
-        soon(lambda: self.log.read_text().count("L3 agent started") > before, "the L3 agent starts", extra=120)
+        until(lambda: all(line in self.log.read_text()[before:] for line in lines), FOR_L3_AGENT, "it has started", 1)
         self.is_as_usual = not config
 
     def restart(self, config="", iptables=None):
@@ -118,7 +126,7 @@ class L3Tenant(Tenant):
         self.prepare(agent.host)
 
     def prepare(self, host):
-        soon(lambda: self.inside("true", host, check=False).returncode == 0, "the namespace is made", extra=60)
+        until(lambda: self.inside("true", host, check=False).returncode == 0, FOR_L3_AGENT, "it has a namespace", 0.2)
         if (LAB / "userspace-esp").exists() and self.inside("nft list table ip lab", host, check=False).returncode:
             self.inside(f"nft '{SCOPE_OF_IPSEC0}'", host)
 
@@ -126,7 +134,7 @@ class L3Tenant(Tenant):
         self.move_to(agent)
         # The L3 agent's NAT rules come last.
         rules = f"iptables-{L3Agent(agent.host).iptables()}-save"
-        soon(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, "it has its SNAT", extra=120)
+        until(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, FOR_L3_AGENT, "it has SNAT", 0.2)
         ping = f"ping -c1 -W0.2 -I {self.address} {SITE_ADDRESS if self.address6 is None else '198.19.0.1'}"
         soon(lambda: self.inside(ping, agent.host, check=False).returncode == 0, "the router is wired", extra=90)
 

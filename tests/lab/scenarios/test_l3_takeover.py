@@ -2,16 +2,19 @@
 
 import pytest
 
-from lab import PATIENCE, Tunnel, established, lossless, soon, spis, throughout, until
-from lab.legacy import EXTENSION
+from lab import Tunnel, established, lossless, soon, spis, throughout, until
+from lab.legacy import EXTENSION, FOR_L3_AGENT
 
 pytestmark = [pytest.mark.legacy, pytest.mark.driver("vici", "starter")]
 
 
+def has_extensions_rule(tenant):
+    return "--pol ipsec" in tenant.inside("iptables-nft-save").stdout
+
+
 def wait_for_extension(tunnel, vm):
-    """The extension starts a Python program for each command, which takes many minutes under emulation."""
-    until(tunnel.children, 20 * PATIENCE, "the extension has negotiated", 0.5)
-    until(lambda: tunnel.carries(vm), 20 * PATIENCE, "the extension's tunnel is up", 0.5)
+    until(tunnel.children, FOR_L3_AGENT, "the extension has negotiated", 0.5)
+    until(lambda: tunnel.carries(vm), FOR_L3_AGENT, "the extension's tunnel is up", 0.5)
 
 
 @pytest.mark.quick
@@ -30,7 +33,7 @@ def test_takes_over_from_the_extension(agent, tenant, vm, l3_agent, esp):
     tunnel = Tunnel(tenant)
     l3_agent.restart(EXTENSION, iptables="nft")
     wait_for_extension(tunnel, vm)
-    assert "--pol ipsec" in tenant.inside("iptables-nft-save").stdout
+    assert has_extensions_rule(tenant)
     before, pids = spis(tunnel), agent.daemon_pids(tenant.namespace)
 
     with lossless(tunnel, vm):
@@ -40,11 +43,7 @@ def test_takes_over_from_the_extension(agent, tenant, vm, l3_agent, esp):
         l3_agent.stop()
         agent.wait_ready(extra=60)
         l3_agent.start()
-        soon(
-            lambda: "--pol ipsec" not in tenant.inside("iptables-nft-save").stdout,
-            "the extension's rule goes",
-            extra=60,
-        )
+        soon(lambda: not has_extensions_rule(tenant), "the extension's rule goes")
         established(tunnel, vm)
         second = established(Tunnel(tenant), vm)
         second.delete(site_too=False)
