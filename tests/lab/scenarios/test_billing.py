@@ -26,13 +26,16 @@ def grown(agent, tunnel, before):
 
 
 def send(vm, host, count):
-    """ping waits only two round trips for its last answer, so the VM's kernel is asked whether all have come."""
+    """The first ping goes alone: conntrack drops one of two packets that begin an ICMP flow at the same moment.
+
+    ping waits only two round trips for its last answer, so the VM's kernel is asked whether all have come.
+    """
 
     def answers():
         return int(sh("gw1", f"ip netns exec {vm} nstat -asz IcmpInEchoReps").stdout.split()[2])
 
     before = answers()
-    sh("gw1", f"ip netns exec {vm} ping -q -c{count} -i0.01 -W10 -s{SIZE - 28} {host}")
+    sh("gw1", f"ip netns exec {vm} ping -q -c{count} -A -i5 -W10 -s{SIZE - 28} {host}")
     soon(lambda: answers() - before == count, "every ping is answered")
 
 
