@@ -202,6 +202,13 @@ impl Inheritance {
         self.sas.values().filter(|known| known.is_alive && !known.sa.sending.is_empty())
     }
 
+    /// Returns the orders that may end SAs. A retry ends none while an inherited SA carries the connection: the peer
+    /// may have moved that SA to the new IKE SA, and would delete both.
+    pub fn destructive(&self, orders: &[(ConnectionId, Order)]) -> Vec<(ConnectionId, Order)> {
+        let is_carried = |id| self.carriers().any(|known| known.owner == id);
+        orders.iter().copied().filter(|&(id, order)| order == Order::Close || !is_carried(id)).collect()
+    }
+
     /// Returns the connections that depend on an inherited SA.
     pub fn dependents(&self, job: &Job) -> BTreeMap<ConnectionId, Successor> {
         let successor = |id| match job.wanted.get(&id) {

@@ -36,7 +36,8 @@ impl<B: Backend> Supervisor<B> {
         let memory = self.memory(job.id);
         memory.lock().note(selection, &mut state, Instant::now());
         let surplus = memory.lock().surplus(selection, &state, Instant::now());
-        let endings = sa_plan::endings(selection, &state, &job.orders, &surplus, B::ABILITIES);
+        let orders = memory.lock().inheritance.destructive(&job.orders);
+        let endings = sa_plan::endings(selection, &state, &orders, &surplus, B::ABILITIES);
         if endings == Endings::default() {
             return Ok(state);
         }

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from lab import PATIENCE, Pinger, Tunnel, enter, established, kill, lossless, sh, soon, throughout, withheld
+from lab import LAB, PATIENCE, Pinger, Tunnel, enter, established, kill, lossless, sh, soon, throughout, withheld
 from lab.agent import IN_DEBIAN13
 from lab.replacement import answering, kernel_spis
 
@@ -42,6 +42,23 @@ def test_a_killed_daemon_costs_no_packet(driver, agent, tenant, tunnels, rounds)
 @each_driver
 def test_a_replaced_container_costs_no_packet(driver, holder, tunnels, rounds):
     tunnels.outlive_container(end_processes, holder.pid, rounds)
+
+
+@each_driver
+def test_a_retry_leaves_the_inherited_sa_with_an_ikev1_peer(driver, agent, tenant, vm):
+    """The site moves that SA to the next IKE SA, and would delete it with that."""
+    tunnel = established(Tunnel(tenant, ike={"ike_version": "v1"}), vm)
+    old, log = kernel_spis(tenant), LAB / "log/site.log"
+    child = tunnel.far_end["children"][tunnel.name]
+    tunnel.far_end["children"][tunnel.name] = child | {"esp_proposals": ["camellia256-sha512"]}
+    tunnel.configure_site()
+    before = len(log.read_text())
+    with lossless(tunnel, vm):
+        kill(agent.daemon_pids(tenant.namespace))
+        soon(lambda: log.read_text()[before:].count("no matching proposal found") >= 3, "the agent has tried again")
+        tunnel.far_end["children"][tunnel.name] = child
+        tunnel.configure_site()
+        soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes", extra=65)
 
 
 @pytest.mark.driver("vici")

@@ -148,3 +148,13 @@ fn it_sends_until_the_peer_has_the_successor_and_receives_until_the_peer_uses_th
         assert_eq!([case.after(1), case.after(2)], [Fate::Receives, Fate::Ends]);
     }
 }
+
+#[test]
+fn a_retry_ends_nothing_until_the_inherited_sa_falls_silent() {
+    let mut case = Case::new();
+    let orders = [(connection_id(1), AGAIN), (connection_id(1), Order::Close), (connection_id(2), AGAIN)];
+    assert_eq!(case.after(0), Fate::Carries);
+    assert_eq!(case.inheritance.destructive(&orders), orders[1..]);
+    assert_eq!(case.after(settings(1).dpd.timeout), Fate::Unheard);
+    assert_eq!(case.inheritance.destructive(&orders), orders);
+}
