@@ -55,7 +55,8 @@ def test_a_retry_leaves_the_inherited_sa_with_an_ikev1_peer(driver, agent, tenan
     before = len(log.read_text())
     with lossless(tunnel, vm):
         kill(agent.daemon_pids(tenant.namespace))
-        soon(lambda: log.read_text()[before:].count("no matching proposal found") >= 3, "the agent has tried again")
+        # pluto ignores the refusal, and retransmits for a minute.
+        soon(lambda: log.read_text()[before:].count("no matching proposal found") > 1, "there is a retry", extra=65)
         tunnel.far_end["children"][tunnel.name] = child
         tunnel.configure_site()
         soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes", extra=65)
