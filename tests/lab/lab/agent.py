@@ -13,7 +13,7 @@ from pathlib import Path
 
 import vici
 
-from .hosts import CLOUD, LAB, LEGACY, enter, processes, serial, sh
+from .hosts import CLOUD, LAB, LEGACY, enter, follow, processes, serial, sh
 from .neutron import api
 from .waiting import PATIENCE, soon, until
 
@@ -124,10 +124,7 @@ class Agent:
         return bool(self.process) and self.process.poll() is None
 
     def follow_log(self):
-        """Returns a function that gives what has been logged since this call."""
-        self.log.touch()
-        start = self.log.stat().st_size
-        return lambda: self.log.read_bytes()[start:].decode(errors="replace")
+        return follow(self.log)
 
     def start(self):
         (LAB / self.host / "extra.conf").write_text(self.config)

@@ -42,6 +42,13 @@ def sh(host, script, check=True):
     return done
 
 
+def follow(log):
+    """Returns a function that gives what has been logged since this call."""
+    log.touch()
+    start = log.stat().st_size
+    return lambda: log.read_bytes()[start:].decode(errors="replace")
+
+
 def service(action, name):
     subprocess.run([CLOUD, action, name], check=True)
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 
-from .hosts import LAB, SITE_ADDRESS, service, sh
+from .hosts import LAB, SITE_ADDRESS, follow, service, sh
 from .neutron import Resource, api, public_network
 from .tenant import Tenant
 from .waiting import PATIENCE, soon, until
@@ -66,10 +66,10 @@ class L3Agent:
                 (programs / f"{name}{ending}").symlink_to(f"/usr/sbin/xtables-{iptables}-multi")
         (LAB / self.host / "l3-extra.conf").write_text(config)
         self.is_running = True
-        before = len(self.log.read_text())
+        log = follow(self.log)
         lines = ["L3 agent started", *(f"Finished a router update for {router}" for router in self.routers())]
         service("start", f"{self.host}-l3")
-        until(lambda: all(line in self.log.read_text()[before:] for line in lines), FOR_L3_AGENT, "it has started", 1)
+        until(lambda: all(line in log() for line in lines), FOR_L3_AGENT, "it has started", 1)
         self.is_as_usual = not config
 
     def restart(self, config="", iptables=None):

@@ -9,6 +9,7 @@ import pytest
 
 from lab import LAB, PATIENCE, Pinger, Tunnel, enter, established, kill, lossless, sh, soon, throughout, withheld
 from lab.agent import IN_DEBIAN13
+from lab.hosts import follow
 from lab.replacement import answering, kernel_spis
 
 pytestmark = pytest.mark.kernel
@@ -48,15 +49,15 @@ def test_a_replaced_container_costs_no_packet(driver, holder, tunnels, rounds):
 def test_a_retry_leaves_the_inherited_sa_with_an_ikev1_peer(driver, agent, tenant, vm):
     """The site moves that SA to the next IKE SA, and would delete it with that."""
     tunnel = established(Tunnel(tenant, ike={"ike_version": "v1"}), vm)
-    old, log = kernel_spis(tenant), LAB / "log/site.log"
+    old = kernel_spis(tenant)
     child = tunnel.far_end["children"][tunnel.name]
     tunnel.far_end["children"][tunnel.name] = child | {"esp_proposals": ["camellia256-sha512"]}
     tunnel.configure_site()
-    before = len(log.read_text())
+    log = follow(LAB / "log/site.log")
     with lossless(tunnel, vm):
         kill(agent.daemon_pids(tenant.namespace))
         # pluto ignores the refusal, and retransmits for a minute.
-        soon(lambda: log.read_text()[before:].count("no matching proposal found") > 1, "there is a retry", extra=65)
+        soon(lambda: log().count("no matching proposal found") > 1, "there is a retry", extra=65)
         tunnel.far_end["children"][tunnel.name] = child
         tunnel.configure_site()
         soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes", extra=65)
