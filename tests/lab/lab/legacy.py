@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+from .agent import Agent
 from .hosts import LAB, SITE_ADDRESS, follow, service, sh
 from .neutron import Resource, api, public_network
 from .tenant import Tenant
@@ -52,7 +53,7 @@ class L3Agent:
         return "legacy" if "legacy" in str((LAB / self.host / "bin/iptables").resolve()) else "nft"
 
     def routers(self):
-        (record,) = api("GET", f"agents?binary=neutron-l3-agent&host={self.host}")["agents"]
+        record = Agent(self.host).record()
         return {router["id"] for router in api("GET", f"agents/{record['id']}/l3-routers")["routers"]}
 
     def start(self, config="", iptables=None):
