@@ -4,7 +4,7 @@ export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
 IN_USER_SPACE = not (kernel or shipping or release or peers or failover or versions)
-LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,kernel replacement redundancy billing l3_takeover l3_nat)
+LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,l3_takeover l3_nat kernel replacement redundancy billing)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
