@@ -9,7 +9,7 @@ LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,l3_takeover l3_nat kernel rep
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
 .PHONY: test-legacy test-legacy-quick test-versions bench-l3
-.PHONY: test-failover deb chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
+.PHONY: test-failover deb rpm chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -72,7 +72,7 @@ test-release: build
 
 test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:
-	tests/lab/setup rust lab deb shipping aarch64
+	tests/lab/setup rust lab deb rpm shipping aarch64
 	tests/packaging/build
 	tests/lab/check -m shipping -rfEP -k "not real_systemd and not real_kernel" $(ARGS)
 	KERNEL=1 tests/lab/check -m shipping -k "real_systemd or real_kernel" $(ARGS)
@@ -80,6 +80,10 @@ test-shipping:
 deb: build
 	tests/lab/setup deb
 	packaging/build-deb target/release/neutron-ovn-vpn-agent target/deb
+
+rpm: build
+	tests/lab/setup rpm
+	packaging/build-rpm target/release/neutron-ovn-vpn-agent target/rpm
 
 chaos: build
 	tests/lab/with-lab python chaos.py $(ARGS)

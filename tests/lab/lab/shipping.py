@@ -41,6 +41,16 @@ def inside(script):
     return output(f"unshare --mount --pid --fork --net --root {ROOT} sh -ec {shlex.quote(script)}")
 
 
+def stand_in_for_systemd(folder):
+    """Returns a function that gives what scripts have asked of systemd about the agent, since its last call."""
+    inside(f"""mkdir -p /run/systemd/system; touch /asked
+        for tool in systemctl deb-systemd-invoke; do
+            printf '#!/bin/sh\\necho "$*" >>/asked\\n' >{folder}/$tool
+            chmod +x {folder}/$tool
+        done""")
+    return lambda: inside(f"grep {NAME} /asked || :; : >/asked").splitlines()
+
+
 def user_of(pid):
     return int(re.search(r"^Uid:\t\d+\t(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
 

@@ -1,6 +1,5 @@
 """The container images, which `tests/packaging/build` makes, as OpenStack-Helm runs them."""
 
-import json
 import os
 import shlex
 import shutil
@@ -11,7 +10,8 @@ import time
 import pytest
 import yaml
 
-from lab import PATIENCE, Pinger, Tunnel, enter, established, kill, processes, sh, soon, spis
+from lab import PATIENCE, Pinger, Tunnel, enter, established, kill, processes, soon, spis
+from lab.containers import Image, end_container
 from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
 
 # What is shipped pins no driver.
@@ -19,27 +19,9 @@ pytestmark = pytest.mark.driver("auto")
 VALUES = yaml.safe_load((SOURCE / "etc" / "helm" / "values.yaml").read_text())
 
 
-class Image:
-    """Starts programs as an engine would for a privileged container with the host's network."""
-
-    def __init__(self, name):
-        self.config = json.loads((BUILT / name / "image.json").read_text())["OCIv1"]["config"]
-
-    def command(self, words):
-        user = ["setpriv", "--reuid", self.config["User"], "--regid", "neutron", "--clear-groups"]
-        own_pids = ["unshare", "--pid", "--fork", "--kill-child"]
-        return shlex.join([*own_pids, str(ENTER), str(ROOT), "env", "-i", *self.config["Env"], *user, *words])
-
-    def passes(self, probe):
-        words = VALUES["pod"]["probes"]["ovn_vpn_agent"]["ovn_vpn_agent"][probe]["params"]["exec"]["command"]
-        return sh("gw1", self.command(words), check=False).returncode == 0
-
-
-def end_container(agent):
-    """The agent is the container's first process, so all others end with it."""
-    kill(children(agent.process), signal.SIGTERM)
-    assert agent.process.wait(PATIENCE) == 0
-    agent.stop()
+def passes(image, probe):
+    words = VALUES["pod"]["probes"]["ovn_vpn_agent"]["ovn_vpn_agent"][probe]["params"]["exec"]["command"]
+    return image.run(words).returncode == 0
 
 
 @pytest.mark.shipping
@@ -70,7 +52,7 @@ def image(agent):
 
 @pytest.mark.shipping
 def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agent, tenant, vm, outage):
-    assert not image.passes("liveness")
+    assert not passes(image, "liveness")
     reconfigure(command=image.command(image.config["Cmd"]))
     # The algorithms that Debian keeps in its package of extra plugins.
     tunnel = Tunnel(
@@ -82,7 +64,7 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
     )
     established(tunnel, vm)
     assert {user_of(pid) for pid in agent.daemon_pids(tenant.namespace)} == {42424}
-    assert image.passes("readiness") and image.passes("liveness")
+    assert passes(image, "readiness") and passes(image, "liveness")
     assert agent.daemon(tenant)["missing_walls"] == ["cgroup"]
 
     for _ in range(3):
@@ -105,8 +87,8 @@ def test_traffic_returns_when_the_container_is_replaced(reconfigure, image, agen
     soon(lambda: not agent.namespaces() and not daemons & {pid for pid, *_ in processes()}, "it cleans up")
 
     outage.begin("rabbit")
-    soon(lambda: not image.passes("readiness"), "it is not ready without a broker")
-    assert image.passes("liveness")
+    soon(lambda: not passes(image, "readiness"), "it is not ready without a broker")
+    assert passes(image, "liveness")
     end_container(agent)
 
 

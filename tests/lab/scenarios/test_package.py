@@ -8,14 +8,28 @@ import subprocess
 import threading
 
 import pytest
+import yaml
 
 from lab import LAB, Tunnel, enter, established, lossless, sh, soon, spis
-from lab.shipping import BUILT, ENTER, NAME, ROOT, SOURCE, children, inside, output, user_of, writable_copy
+from lab.shipping import (
+    BUILT,
+    ENTER,
+    NAME,
+    ROOT,
+    SOURCE,
+    children,
+    inside,
+    output,
+    stand_in_for_systemd,
+    user_of,
+    writable_copy,
+)
 
 # What is shipped pins no driver.
 pytestmark = pytest.mark.driver("auto")
 
 UNIT = SOURCE / "etc" / "systemd" / f"{NAME}.service"
+CHARON_HOLD = f"/etc/systemd/system/strongswan-starter.service.d/{NAME}.conf"
 NOTIFY_SOCKET = LAB / "gw1" / "notify"
 
 
@@ -26,17 +40,22 @@ def test_systemd_accepts_the_unit(tmp_path, name):
     assert output(f"systemd-analyze verify --man=no --recursive-errors=no {unit}") == ""
 
 
+def test_openstack_ansibles_unit_gets_the_settings_of_ours():
+    variables = yaml.safe_load((SOURCE / "etc/openstack-ansible/user_variables.yml").read_text())
+    sections = variables["neutron_ovn_vpn_agent_init_overrides"].values()
+    unit = dict(re.findall(r"^(\w+)=(.*)", UNIT.read_text(), re.M))
+    roles_own = "Description Documentation After ExecReload Restart RestartSec TimeoutStopSec User Group WantedBy"
+    assert {key: str(value) for section in sections for key, value in section.items()} == {
+        key: value for key, value in unit.items() if key not in roles_own.split()
+    }
+
+
 @pytest.fixture
 def installed(agent):
     """A Debian 13 with the package. Gives what its scripts ask of systemd about the agent, since the last call."""
     with writable_copy("deb", agent):
         output(f"cp {BUILT}/deb/*.deb {ROOT}/agent.deb")
-        inside("""mkdir -p /run/systemd/system; touch /asked
-            for tool in systemctl deb-systemd-invoke; do
-                printf '#!/bin/sh\\necho "$*" >>/asked\\n' >/usr/local/bin/$tool
-                chmod +x /usr/local/bin/$tool
-            done""")
-        yield lambda: inside(f"grep {NAME} /asked || :; : >/asked").splitlines()
+        yield stand_in_for_systemd("/usr/local/bin")
 
 
 def as_the_unit_says(**environment):
@@ -144,8 +163,32 @@ def systemd(agent):
             machine.wait()
 
 
+NEEDS_GUEST = pytest.mark.skipif(os.environ["DATAPATH"] != "system", reason="systemd takes over cgroups: use KERNEL=1")
+
+
 @pytest.mark.shipping
-@pytest.mark.skipif(os.environ["DATAPATH"] != "system", reason="systemd takes over cgroups, so it needs KERNEL=1")
+@NEEDS_GUEST
+def test_under_a_real_systemd_the_host_gets_no_charon(systemd):
+    """The package came to this root with apt, and brought strongSwan in."""
+    start = "systemctl start strongswan-starter; systemctl show --value --property ActiveState strongswan-starter"
+    assert systemd(start) == "inactive"
+    assert systemd(f"rm {CHARON_HOLD}; systemctl daemon-reload; {start}") == "active"
+
+
+@pytest.mark.shipping
+def test_a_strongswan_that_came_first_is_left_alone(installed):
+    def is_held():
+        return inside(f"test -e {CHARON_HOLD} && echo held || :") == "held"
+
+    assert is_held()
+    inside(f"dpkg --purge {NAME}-rs")
+    assert not is_held()
+    inside("dpkg --install /agent.deb")
+    assert not is_held()
+
+
+@pytest.mark.shipping
+@NEEDS_GUEST
 def test_under_a_real_systemd_no_restart_costs_a_packet(systemd, agent, tenant, vm):
     def main_pid():
         return systemd(f"systemctl show --value --property MainPID {NAME}")
