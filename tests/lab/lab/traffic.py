@@ -56,11 +56,14 @@ def drops(tunnel):
 
 @contextlib.contextmanager
 def lossless(tunnel, vm):
+    """Fails if a ping is lost from the start of the block on. Before it, a slow guest can lose a new flow's first."""
     with Pinger(tunnel, vm) as pinger:
         pinger.wait_for_answers()
-        before = drops(tunnel)
+        before, last_earlier = drops(tunnel), max(pinger.answered())
         yield
-        assert pinger.lost() == 0, f"pings were lost: {pinger.unanswered()}; drops: {drops(tunnel) - before}"
+        pinger.wait_for_answers()
+        lost = [number for number in pinger.unanswered() if number > last_earlier]
+        assert not lost, f"pings were lost: {lost}; drops: {drops(tunnel) - before}"
 
 
 @contextlib.contextmanager
