@@ -10,18 +10,24 @@ from .neutron import Resource, api, public_network
 from .tenant import Tenant
 from .waiting import PATIENCE, soon, until
 
-# The L3 agent and its extension start several Python programs, which takes many minutes under emulation.
-FOR_L3_AGENT = 20 * PATIENCE
 # The extension works only through rootwrap, which the lab's L3 agents otherwise do without.
+# Each of its status checks starts a Python program, and under emulation would outlast the usual interval.
 EXTENSION = f"""[AGENT]
 extensions = vpnaas
 root_helper = env {os.environ["NEUTRON"]}/bin/neutron-rootwrap {LAB}/etc/rootwrap.conf
 root_helper_daemon = env {os.environ["NEUTRON"]}/bin/neutron-rootwrap-daemon {LAB}/etc/rootwrap.conf
+[ipsec]
+ipsec_status_check_interval = {3600 if "GUEST" in os.environ else 60}
 """
 # The L3 agent drops what has entered without its address scope, as what charon has decrypted in user space has.
 SCOPE_OF_IPSEC0 = """add table ip lab
     add chain ip lab scope { type filter hook prerouting priority -140; }
     add rule ip lab scope iifname ipsec0 meta mark set 0x4000000"""
+
+
+def wait_for_l3_agent(condition, what):
+    """It starts several Python programs, which takes minutes under emulation. Looking often would take its CPU."""
+    until(condition, 20 * PATIENCE, what, pause=PATIENCE / 30)
 
 
 def hide_the_sites_hosts(is_hidden=True):
@@ -70,7 +76,7 @@ class L3Agent:
         log = follow(self.log)
         lines = ["L3 agent started", *(f"Finished a router update for {router}" for router in self.routers())]
         service("start", f"{self.host}-l3")
-        until(lambda: all(line in log() for line in lines), FOR_L3_AGENT, "it has started", 1)
+        wait_for_l3_agent(lambda: all(line in log() for line in lines), "it has started")
         self.is_as_usual = not config
 
     def restart(self, config="", iptables=None):
@@ -127,7 +133,7 @@ class L3Tenant(Tenant):
         self.prepare(agent.host)
 
     def prepare(self, host):
-        until(lambda: self.inside("true", host, check=False).returncode == 0, FOR_L3_AGENT, "it has a namespace", 0.2)
+        wait_for_l3_agent(lambda: self.inside("true", host, check=False).returncode == 0, "it has a namespace")
         if (LAB / "userspace-esp").exists() and self.inside("nft list table ip lab", host, check=False).returncode:
             self.inside(f"nft '{SCOPE_OF_IPSEC0}'", host)
 
@@ -135,7 +141,7 @@ class L3Tenant(Tenant):
         self.move_to(agent)
         # The L3 agent's NAT rules come last.
         rules = f"iptables-{L3Agent(agent.host).iptables()}-save"
-        until(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, FOR_L3_AGENT, "it has SNAT", 0.2)
+        wait_for_l3_agent(lambda: "-j SNAT" in self.inside(rules, agent.host, check=False).stdout, "it has SNAT")
         ping = f"ping -c1 -W0.2 -I {self.address} {SITE_ADDRESS if self.address6 is None else '198.19.0.1'}"
         soon(lambda: self.inside(ping, agent.host, check=False).returncode == 0, "the router is wired", extra=90)
 

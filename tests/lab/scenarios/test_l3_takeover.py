@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import Tunnel, established, lossless, soon, spis, throughout, until
-from lab.legacy import EXTENSION, FOR_L3_AGENT
+from lab import Tunnel, established, lossless, soon, spis, throughout
+from lab.legacy import EXTENSION, wait_for_l3_agent
 
 pytestmark = [pytest.mark.legacy, pytest.mark.driver("vici", "starter")]
 
@@ -13,8 +13,8 @@ def has_extensions_rule(tenant):
 
 
 def wait_for_extension(tunnel, vm):
-    until(tunnel.children, FOR_L3_AGENT, "the extension has negotiated", 0.5)
-    until(lambda: tunnel.carries(vm), FOR_L3_AGENT, "the extension's tunnel is up", 0.5)
+    wait_for_l3_agent(tunnel.children, "the extension has negotiated")
+    wait_for_l3_agent(lambda: tunnel.carries(vm), "the extension's tunnel is up")
 
 
 @pytest.mark.quick
