@@ -34,6 +34,7 @@ rpm.addMacro("_dbpath", "{DATABASE}")
 transaction, file = rpm.TransactionSet("{ROOT}"), sys.argv[1]
 transaction.addErase("{RDO}")
 transaction.addInstall(file, file, "i")
+transaction.order()
 sys.exit(transaction.run(lambda event, *_: os.open(file, 0) if event == rpm.RPMCALLBACK_INST_OPEN_FILE else None, 0))
 """
 
