@@ -163,18 +163,6 @@ def systemd(agent):
             machine.wait()
 
 
-NEEDS_GUEST = pytest.mark.skipif(os.environ["DATAPATH"] != "system", reason="systemd takes over cgroups: use KERNEL=1")
-
-
-@pytest.mark.shipping
-@NEEDS_GUEST
-def test_under_a_real_systemd_the_host_gets_no_charon(systemd):
-    """The package came to this root with apt, and brought strongSwan in."""
-    start = "systemctl start strongswan-starter; systemctl show --value --property ActiveState strongswan-starter"
-    assert systemd(start) == "inactive"
-    assert systemd(f"rm {CHARON_HOLD}; systemctl daemon-reload; {start}") == "active"
-
-
 @pytest.mark.shipping
 def test_a_strongswan_that_came_first_is_left_alone(installed):
     def is_held():
@@ -188,8 +176,8 @@ def test_a_strongswan_that_came_first_is_left_alone(installed):
 
 
 @pytest.mark.shipping
-@NEEDS_GUEST
-def test_under_a_real_systemd_no_restart_costs_a_packet(systemd, agent, tenant, vm):
+@pytest.mark.skipif(os.environ["DATAPATH"] != "system", reason="systemd takes over cgroups, so it needs KERNEL=1")
+def test_under_a_real_systemd_no_restart_costs_a_packet_and_the_host_gets_no_charon(systemd, agent, tenant, vm):
     def main_pid():
         return systemd(f"systemctl show --value --property MainPID {NAME}")
 
@@ -211,6 +199,11 @@ def test_under_a_real_systemd_no_restart_costs_a_packet(systemd, agent, tenant, 
         systemd(f"dpkg --remove {NAME}-rs")
         assert main_pid() == "0"
     assert (agent.daemon_pids(), spis(tunnel)) == before
+
+    # The package came to this root with apt, and brought strongSwan in.
+    start = "systemctl start strongswan-starter; systemctl show --value --property ActiveState strongswan-starter"
+    assert systemd(start) == "inactive"
+    assert systemd(f"rm {CHARON_HOLD}; systemctl daemon-reload; {start}") == "active"
 
 
 @pytest.mark.shipping
