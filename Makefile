@@ -54,6 +54,10 @@ test-kernel: build
 test-versions: build
 	tests/lab/setup lab unstable
 	tests/lab/check -m versions $(ARGS)
+	OPENSTACK=2024.1 tests/lab/check -m "core or older_neutron" $(ARGS)
+	OPENSTACK=2025.1 tests/lab/check -m core $(ARGS)
+	OPENSTACK=2026.1 tests/lab/check -m core $(ARGS)
+	tests/lab/check -m core $(ARGS)
 
 test-peers: build
 	tests/lab/setup lab kernel peers

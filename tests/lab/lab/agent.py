@@ -43,7 +43,7 @@ def kill(pids, how=signal.SIGKILL):
 class Agent:
     """One chassis's agent. $AGENT is its command, where "python" stands for the Python agent."""
 
-    PYTHON = f"{os.environ['NEUTRON']}/bin/neutron-ovn-vpn-agent"
+    PYTHON = f"{os.environ['SERVER']}/bin/neutron-ovn-vpn-agent"
 
     def __init__(self, host="gw1", command=None, config=""):
         self.host, self.config, self.process = host, config, None

@@ -14,8 +14,8 @@ from .waiting import PATIENCE, soon, until
 # Each of its status checks starts a Python program, and under emulation would outlast the usual interval.
 EXTENSION = f"""[AGENT]
 extensions = vpnaas
-root_helper = env {os.environ["NEUTRON"]}/bin/neutron-rootwrap {LAB}/etc/rootwrap.conf
-root_helper_daemon = env {os.environ["NEUTRON"]}/bin/neutron-rootwrap-daemon {LAB}/etc/rootwrap.conf
+root_helper = env {os.environ["SERVER"]}/bin/neutron-rootwrap {LAB}/etc/rootwrap.conf
+root_helper_daemon = env {os.environ["SERVER"]}/bin/neutron-rootwrap-daemon {LAB}/etc/rootwrap.conf
 [ipsec]
 ipsec_status_check_interval = {3600 if "GUEST" in os.environ else 60}
 """

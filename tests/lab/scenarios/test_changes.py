@@ -1,5 +1,7 @@
 """What the API says is what the tunnel does, and a change touches nothing else."""
 
+import pytest
+
 from lab import Tunnel, endpoint_group, established, lossless, soon, spis, throughout
 
 
@@ -20,6 +22,7 @@ def second_connection(tenant):
     return established(second)
 
 
+@pytest.mark.core
 def test_a_deleted_connection_loses_its_sa(tunnel, tenant):
     second, before = second_connection(tenant), spis(tunnel)
     second.delete(site_too=False)
@@ -42,6 +45,7 @@ def test_renaming_keeps_the_sa(tunnel):
     throughout(lambda: spis(tunnel) == before, 5, "the SA stays")
 
 
+@pytest.mark.core
 def test_a_changed_key_takes_effect(tunnel, vm):
     """LP 2127166 (neutron-vpnaas 5fbd2cad7): edits never reached the daemon. strongswan issue 2324: a changed
     connection kept its old SAs.
@@ -53,6 +57,7 @@ def test_a_changed_key_takes_effect(tunnel, vm):
     established(tunnel, vm)
 
 
+@pytest.mark.core
 def test_an_added_peer_subnet_takes_effect(tenant, vm):
     """LP 2127166 (neutron-vpnaas 5fbd2cad7): edits never reached the daemon. strongswan issue 2324: a changed
     connection kept its old SAs.

@@ -1,13 +1,17 @@
 """A connection comes up, and its status in Neutron is true."""
 
+import pytest
+
 from lab import Tunnel, established, lossless, soon, spis, throughout
 
 
+@pytest.mark.core
 def test_a_vm_reaches_the_site_through_the_tunnel(tunnel, tenant):
     assert int(tunnel.children()[0]["packets-in"]) > 0
     assert tenant.service.status() == "ACTIVE"
 
 
+@pytest.mark.core
 def test_service_admin_state(tunnel, tenant, vm):
     tenant.service.set(admin_state_up=False)
     soon(lambda: not tunnel.children(), "the SA goes")
@@ -17,6 +21,7 @@ def test_service_admin_state(tunnel, tenant, vm):
     established(tunnel, vm)
 
 
+@pytest.mark.core
 def test_a_wrong_key_is_down_not_pending(tenant):
     tunnel = Tunnel(tenant, site_psk="another key")
     soon(lambda: tunnel.status() == "DOWN", "the connection leaves PENDING_CREATE")
@@ -64,6 +69,7 @@ def test_connections_to_one_peer_share_an_ike_sa(agent, site, tenant, vm):
         soon(lambda: spis(first) == alone, "only the deleted connection's SA goes")
 
 
+@pytest.mark.core
 def test_status_follows_the_peer(tunnel, site, vm):
     """LP 1487003 (neutron-vpnaas f8e5d1d7f), LP 2089252 (0bac8169c) and LP 1781354 (321392b9a): Libreswan's status was
     misread. opnsense/core issues 3707 and 5421, and strongswan issue 823: a tunnel stayed down after its peer came

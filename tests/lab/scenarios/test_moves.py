@@ -7,6 +7,7 @@ import pytest
 from lab import established, service, soon, spis, start_worker
 
 
+@pytest.mark.core
 def test_a_moved_router_carries_traffic_again(other, tunnel, tenant, vm, agent):
     before = spis(tunnel)
     tenant.move_to(other)

@@ -67,6 +67,7 @@ def test_a_change_made_while_neutron_does_not_answer_is_caught_up_with(reconfigu
 
 
 @pytest.mark.takes(35)
+@pytest.mark.core
 def test_status_missed_in_a_broker_outage_arrives(tunnel, agent, site, vm, outage):
     """LP 2068630 and 1905965 (oslo.messaging 0d3338fd, 4937949d): queues were lost with the broker node that held
     them.

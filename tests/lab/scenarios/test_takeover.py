@@ -23,6 +23,7 @@ def wait_for_python(tunnel, vm):
 
 @pytest.mark.driver("vici", "starter")
 @pytest.mark.takes(60)
+@pytest.mark.core
 def test_takes_over_from_the_python_agent_and_hands_back(agent, new_tenant):
     tenant = new_tenant()
     vm = tenant.add_vm()
