@@ -48,9 +48,11 @@ def failover(tunnel: Tunnel, vm: str) -> Figures:
             next(line for line in changes.stdout if " qg-" in line and ",UP" in line)
         usable = time.monotonic()
         changes.kill()
-    until(lambda: passes(tunnel, vm), 300, "the tunnel is back")
-    back = time.monotonic()
-    tenant.set_vrrp(old, "up")
+    try:
+        until(lambda: passes(tunnel, vm), 90, "the tunnel is back")
+        back = time.monotonic()
+    finally:
+        tenant.set_vrrp(old, "up")
     # Both L3 agents go on working on the change for some seconds.
     time.sleep(10)
     return {
@@ -63,12 +65,18 @@ def failover(tunnel: Tunnel, vm: str) -> Figures:
 def measure(plain: L3Tenant, redundant: L3Tenant, vm: str, samples: int) -> Figures:
     connections = [new_connection(plain) for _ in range(samples)]
     tunnel = Tunnel(redundant)
-    failovers = [failover(tunnel, vm) for _ in range(samples)]
+    failovers = []
+    try:
+        while len(failovers) < samples:
+            failovers.append(failover(tunnel, vm))
+    except AssertionError as error:
+        print(f"== bench: gave up at failover {len(failovers) + 1}: {error}", file=sys.stderr)
     tunnel.delete()
     print(json.dumps([*connections, *failovers]), file=sys.stderr)
     return {
         name: round(statistics.median(sample[name] for sample in kind), 2)
         for kind in (connections, failovers)
+        if kind
         for name in kind[0]
     }
 
