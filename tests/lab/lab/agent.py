@@ -28,8 +28,13 @@ WITH_LIBRESWAN = CLOUD.with_name("libreswan")
 IN_DEBIAN13 = CLOUD.with_name("debian13")
 
 
+def only_capabilities(names):
+    """Spells a set of capabilities for setpriv."""
+    return ",".join(["-all", *(f"+{name.lower().removeprefix('cap_')}" for name in names)])
+
+
 def unprivileged(command, capabilities=CAPABILITIES):
-    only = ",".join(["-all", *(f"+{name}" for name in capabilities)])
+    only = only_capabilities(capabilities)
     user = f"--reuid {UID} --regid {UID} --clear-groups"
     return f"setpriv {user} --inh-caps={only} --ambient-caps={only} --bounding-set={only} {command}"
 

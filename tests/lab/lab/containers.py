@@ -4,7 +4,7 @@ import json
 import shlex
 import signal
 
-from .agent import kill
+from .agent import kill, only_capabilities
 from .hosts import sh
 from .shipping import BUILT, ENTER, ROOT, children
 from .waiting import PATIENCE
@@ -20,7 +20,7 @@ class Image:
     def command(self, words):
         user = ["setpriv", "--reuid", self.config["User"], "--regid", "neutron", "--clear-groups"]
         if self.capabilities:
-            user.append("--bounding-set=-all" + "".join(f",+{name.lower()}" for name in self.capabilities))
+            user.append(f"--bounding-set={only_capabilities(self.capabilities)}")
         own_pids = ["unshare", "--pid", "--fork", "--kill-child"]
         return shlex.join([*own_pids, str(ENTER), str(ROOT), "env", "-i", *self.config["Env"], *user, *words])
 

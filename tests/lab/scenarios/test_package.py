@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from lab import LAB, Tunnel, enter, established, lossless, sh, soon, spis
+from lab.agent import only_capabilities
 from lab.shipping import (
     BUILT,
     ENTER,
@@ -64,7 +65,7 @@ def as_the_unit_says(**environment):
     assert (unit["Type"], unit["KillMode"], unit["NoNewPrivileges"]) == ("notify", "process", "yes")
 
     def only(key):
-        return ",".join(["-all", *unit[key].lower().replace("cap_", "+").split()])
+        return only_capabilities(unit[key].split())
 
     return shlex.join(
         [str(ENTER), str(ROOT), "env", *(f"{name}={value}" for name, value in environment.items())]
