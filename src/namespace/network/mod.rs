@@ -19,6 +19,7 @@ mod path;
 mod plan;
 mod ports;
 mod prober;
+mod rtnl;
 mod shared;
 mod sysctl;
 
@@ -109,10 +110,10 @@ impl Network {
             let alias = LinkUnspec::new_with_index(lo.index).alias(record).build();
             ports.inside.link().set(alias).execute().await?;
         }
-        sysctl::enable("ipv4/ip_forward")?;
-        sysctl::enable("ipv4/conf/all/forwarding")?;
+        sysctl::enable("ipv4/ip_forward").await?;
+        sysctl::enable("ipv4/conf/all/forwarding").await?;
         if forwards_ipv6 {
-            sysctl::enable("ipv6/conf/all/forwarding")?;
+            sysctl::enable("ipv6/conf/all/forwarding").await?;
         }
 
         let names = [(ports::EXTERNAL, &transit.external), (ports::INTERNAL, &transit.internal)]
@@ -126,7 +127,7 @@ impl Network {
             (_, _, Err(error)) | (Err(error), ..) | (_, Err(error), _) => return Err(error),
         };
         for name in &names {
-            sysctl::enable(&format!("ipv4/conf/{name}/forwarding"))?;
+            sysctl::enable(&format!("ipv4/conf/{name}/forwarding")).await?;
         }
 
         // Otherwise each router would send neighbour discovery to every port of the external network.

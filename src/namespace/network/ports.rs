@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     apply, observe,
     plan::{Link, Step},
+    rtnl,
 };
 use crate::{
     config::PortOptions,
@@ -89,7 +90,7 @@ impl Ports<'_> {
         if !matches!(action, Action::KeepVeth | Action::KeepInternal) {
             tracing::info!(target: LOGGER, device = name, port = %port.id, "plugging a port");
             if let Some(link) = link {
-                self.inside.link().del(link.index).execute().await?;
+                rtnl::in_turn(self.inside.link().del(link.index).execute()).await?;
             }
         }
         match action {
@@ -159,7 +160,7 @@ impl Ports<'_> {
             sleep(pause.next_delay()).await;
         };
         let change = LinkUnspec::new_with_index(link.index).setns_by_fd(self.namespace.file().as_raw_fd());
-        Ok(self.host.link().set(change.build()).execute().await?)
+        Ok(rtnl::in_turn(self.host.link().set(change.build()).execute()).await?)
     }
 
     /// The inner end comes up last of all, so one that is up has had its offloads switched off.
@@ -186,7 +187,7 @@ impl Ports<'_> {
 
 pub async fn delete_link(netlink: &Handle, name: &str) -> Result<()> {
     let Some(link) = observe::link(netlink, name).await? else { return Ok(()) };
-    match netlink.link().del(link.index).execute().await {
+    match rtnl::in_turn(netlink.link().del(link.index).execute()).await {
         // Open vSwitch may be removing it right now, and only it can remove the kernel's internal ports.
         Err(rtnetlink::Error::NetlinkError(error))
             if [nix::libc::ENODEV, nix::libc::EOPNOTSUPP].contains(&-error.raw_code()) =>
