@@ -119,6 +119,8 @@ impl Agent {
             (Bound, Plugged) if is_moving && !is_listed => self.remove(id, now),
             // The running pass has plugged the port itself.
             (Unplugged | Plugged, Plugged) if self.passes.is_running(id) => {}
+            // Only a pass that has failed may have needed the internal port to carry traffic.
+            (Plugged, Bound) if self.passes.failures(id) == 0 => {}
             (Bound, Plugged) => {
                 // The router may have moved without our hearing of it.
                 self.fetcher.mark_stale(now);

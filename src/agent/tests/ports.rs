@@ -65,3 +65,14 @@ fn a_periodic_call_that_fails_changes_no_status_and_is_repeated() {
     assert_eq!(world.applied_transits[&router_id(1)], changed);
     assert_eq!((world.up(), world.reports), (vec![1], 0));
 }
+
+#[test]
+fn a_port_that_is_bound_after_a_good_pass_costs_no_other() {
+    let mut world = resynchronising(&[1]);
+    world.bind_ports(router_id(1), false);
+    world.run(SECOND);
+    world.passes = 0;
+    world.bind_ports(router_id(1), true);
+    world.run(SECOND);
+    assert_eq!((world.up(), world.passes), (vec![1], 0));
+}
