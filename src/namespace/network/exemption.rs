@@ -17,8 +17,7 @@ pub fn rules(boundary: &Boundary, own: &[String]) -> String {
     let clear_out = boundary.clear_out("drop");
     // An ICMP error has the zone of the packet that it quotes. `icmpv6` needs no /etc/protocols, as `ipv6-icmp` would.
     format!(
-        r#"table inet neutron_vpn {{
-    chain zones {{
+        r#"    chain zones {{
 {zones}    }}
     chain zone_forwarded {{
         type filter hook prerouting priority raw + 10; policy accept;
@@ -39,7 +38,6 @@ pub fn rules(boundary: &Boundary, own: &[String]) -> String {
         type filter hook output priority filter; policy accept;
 {clear_out}        ct zone {ZONE} oifname "qg-*" meta l4proto {{ icmp, icmpv6 }} rt ipsec missing drop
     }}
-}}
 "#
     )
 }

@@ -1,13 +1,13 @@
 //! The nftables rules that keep clear text off the external port and clamp TCP's segment size.
 
-use std::{collections::BTreeSet, fmt::Write, io, path::Path};
+use std::{collections::BTreeMap, fmt::Write, io, path::Path};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use sha2::{Digest, Sha256};
 
-use super::{boundary::Boundary, counters, mtu};
+use super::{boundary::Boundary, counters, mtu, optional_rules::Optional};
 use crate::{
     model::{Router, Subnets, Tunnel},
     namespace::{netlink, netns::Namespace, nft, packet_queue},
@@ -20,58 +20,65 @@ pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn
 /// This leaves the chains, and so the hooks: when any hook goes, the kernel drops every packet that is in a queue.
 const EMPTYING: &str = "table inet neutron_vpn\nflush table inet neutron_vpn\n";
 
-/// Only numbers and addresses enter the text.
+/// Returns chains of the table. Only numbers and addresses enter the text.
 pub fn rules(tunnels: &[Tunnel], boundary: &Boundary, external_mtu: u32, internal_mtu: u32) -> String {
-    let mut clamps = String::new();
-    for tunnel in tunnels {
-        let subnets = &tunnel.settings.subnets;
-        let ip = family(subnets);
-        let local = set(subnets.local());
-        let peer = set(subnets.peer());
-        let mss = mtu::largest_segment(tunnel, external_mtu, internal_mtu);
-        for (from, to) in [(&local, &peer), (&peer, &local)] {
-            let _ = writeln!(
-                clamps,
-                "        {ip} saddr {from} {ip} daddr {to} tcp option maxseg size > {mss} tcp option maxseg size set {mss}"
-            );
-        }
-    }
+    let clamps = clamps(tunnels, external_mtu, internal_mtu);
     let (clear_out, clear_in) = (boundary.clear_out("drop"), boundary.clear_in("drop"));
     format!(
-        r#"table inet neutron_vpn {{
-    chain clamp {{
+        r#"    chain clamp {{
 {clamps}    }}
     chain forward {{
         type filter hook forward priority filter; policy accept;
 {clear_out}{clear_in}        tcp flags & (syn | rst) == syn jump clamp
     }}
-}}
 "#
     )
 }
 
+/// Connections with the same local subnets and segment size share their rules, since each SYN meets every rule.
+fn clamps(tunnels: &[Tunnel], external_mtu: u32, internal_mtu: u32) -> String {
+    let mut by_size: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for tunnel in tunnels {
+        let mss = mtu::largest_segment(tunnel, external_mtu, internal_mtu);
+        by_size.entry(mss).or_default().push(&tunnel.settings.subnets);
+    }
+    let rules = |(mss, subnets)| {
+        let clamp = format!("tcp option maxseg size > {mss} tcp option maxseg size set {mss}");
+        Boundary::of_pairs(subnets).tunnelled(&clamp, &clamp)
+    };
+    by_size.into_iter().map(rules).collect()
+}
+
 /// An ICMP error quotes the packet that caused it, and would go to the remote host in the clear.
 /// `known` are the subnets of every connection, running or not.
+///
+/// There is one rule for each family, since each ESP packet that leaves meets every rule.
 pub fn quoting_errors(known: &[Subnets]) -> String {
-    let quoting = |subnets: &Subnets| {
-        let errors = if subnets.is_ipv6() {
-            "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
-        } else {
-            "icmp type { destination-unreachable, redirect, time-exceeded, parameter-problem }"
-        };
-        let ip = family(subnets);
-        let peer = set(subnets.peer());
-        format!("        oifname \"vg*\" {ip} daddr {peer} {errors} rt ipsec missing drop\n")
-    };
-    let errors: String = known.iter().map(quoting).collect::<BTreeSet<_>>().into_iter().collect();
+    let families = [
+        ("ip", "icmp type { destination-unreachable, redirect, time-exceeded, parameter-problem }"),
+        ("ip6", "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"),
+    ];
+    let mut rules = String::new();
+    for (ip, errors) in families {
+        let peers = known.iter().filter(|subnets| family(subnets) == ip).flat_map(Subnets::peer);
+        let peers: Vec<_> = peers.copied().collect();
+        if !peers.is_empty() {
+            let peers = set(&peers);
+            let _ =
+                writeln!(rules, "        {errors} oifname \"vg*\" {ip} daddr {peers} rt ipsec missing drop");
+        }
+    }
     format!(
-        r#"table inet neutron_vpn {{
-    chain output {{
+        r#"    chain output {{
         type filter hook output priority filter; policy accept;
-{errors}    }}
-}}
+{rules}    }}
 "#
     )
+}
+
+/// nft clears half a megabyte for each mention of a table, so a script has all the chains in one.
+fn table(chains: &str) -> String {
+    format!("table inet neutron_vpn {{\n{chains}}}\n")
 }
 
 pub fn family(subnets: &Subnets) -> &'static str {
@@ -92,10 +99,10 @@ pub async fn ensure(
     program: &Path,
     namespace: &Namespace,
     last: &str,
-    (rules, optional): (&str, &[String]),
+    (rules, optional): (&str, &Optional),
     router: &Router,
 ) -> Result<Option<String>> {
-    let all = rules.to_owned() + &optional.concat();
+    let all = table(&(rules.to_owned() + &optional.chains.concat())) + &optional.scripts.concat();
     let digest = hex::encode(&Sha256::digest(format!("{REMOVAL}{all}"))[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
@@ -110,8 +117,9 @@ pub async fn ensure(
     let is_loaded =
         (packet_queue::is_any_open() && load_all_after(EMPTYING).await) || load_all_after(REMOVAL).await;
     if !is_loaded {
-        nft::load(program, namespace, &format!("{REMOVAL}{rules}")).await?;
-        for part in optional {
+        nft::load(program, namespace, &format!("{REMOVAL}{}", table(rules))).await?;
+        let tables = optional.chains.each_ref().map(|chains| table(chains));
+        for part in tables.iter().chain(&optional.scripts) {
             if let Err(error) = nft::load(program, namespace, part).await {
                 tracing::warn!("the firewall lacks an optional part: {error:#}");
             }
@@ -136,7 +144,10 @@ fn rule_set_generation() -> io::Result<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::examples::{nets, settings, tunnel};
+    use crate::model::{
+        Settings,
+        examples::{nets, settings, tunnel},
+    };
 
     #[test]
     fn both_directions_are_clamped_and_overlaps_merged() {
@@ -151,5 +162,27 @@ mod tests {
                 "{rules}"
             );
         }
+    }
+
+    #[test]
+    fn further_connections_add_rules_only_for_another_segment_size() {
+        let with = |number: u8, mtu| {
+            let subnets = Subnets::new(nets("10.1.0.0/24"), nets(&format!("10.8.{number}.0/25"))).unwrap();
+            tunnel(Settings { subnets, mtu, ..settings(1) })
+        };
+        let mut tunnels: Vec<_> = (0..200).map(|number| with(number, 1500)).collect();
+        tunnels.push(with(200, 1000));
+        let clamps = clamps(&tunnels, 1500, 1442);
+        let sizes_for = |subnet| {
+            let rules = clamps.lines().filter(|rule| rule.contains(subnet));
+            Vec::from_iter(rules.filter_map(|rule| rule.rsplit(' ').next()))
+        };
+        assert_eq!(sizes_for("10.1.0.0/24").len(), 4);
+        assert_eq!(sizes_for("10.8.199.0/25"), ["1382"; 2]);
+        assert!(sizes_for("10.8.200.0/25").iter().all(|size| size.parse::<u32>().unwrap() < 1000));
+
+        let known: Vec<_> = tunnels.iter().map(|tunnel| tunnel.settings.subnets.clone()).collect();
+        let errors = quoting_errors(&known);
+        assert_eq!((errors.matches(" drop").count(), errors.matches("/25").count()), (1, 201));
     }
 }

@@ -14,12 +14,21 @@ use crate::{
     namespace::xfrm::{MARKS, nat_port, replies},
 };
 
-/// Returns the parts, each of which can be loaded without those after it. `arrival` is that of `esp_in_udp`.
-pub fn all(job: &Job, boundary: &Boundary, arrival: &[String]) -> [String; 5] {
+/// Each part can be loaded without those after it.
+pub struct Optional {
+    /// These belong in the firewall's table.
+    pub chains: [String; 3],
+    pub scripts: [String; 2],
+}
+
+/// `arrival` is that of `esp_in_udp`.
+pub fn all(job: &Job, boundary: &Boundary, arrival: &[String]) -> Optional {
     let profile = if matches!(boundary, Boundary::Everything) { Profile::Ovn } else { Profile::L3 };
     let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
-    let [counting, counting_by_gateway] = counting::rules(job, boundary);
-    [floods(&job.tunnels()), esp_in_udp(arrival), replies(redundant, profile), counting, counting_by_gateway]
+    Optional {
+        chains: [floods(&job.tunnels()), esp_in_udp(arrival), replies(redundant, profile)],
+        scripts: counting::rules(job, boundary),
+    }
 }
 
 /// These mark the replies of redundant connections for the policies of `xfrm::replies`.
@@ -40,15 +49,13 @@ fn replies<'a>(redundant: impl Iterator<Item = &'a Tunnel>, profile: Profile) ->
     }
     // The L3 agent sets its own marks at `mangle`. Open vSwitch would keep ours, and OVN's policies can match on one.
     format!(
-        r#"table inet neutron_vpn {{
-    chain replies {{
+        r#"    chain replies {{
         type filter hook prerouting priority mangle + 10; policy accept;
 {rules}    }}
     chain unmark {{
         type filter hook forward priority mangle; policy accept;
         meta mark & {} == {} meta mark set {kept}
     }}
-}}
 "#,
         mask & !0xff,
         MARKS & mask
@@ -70,8 +77,7 @@ fn floods(tunnels: &[Tunnel]) -> String {
     let counter = Discard::IkeFlood;
     // On port 4500, IKE has four zero bytes where ESP has its SPI.
     format!(
-        r#"table inet neutron_vpn {{
-    counter {counter} {{}}
+        r#"    counter {counter} {{}}
     chain ike_of_peers {{
         limit rate over 1000/second burst 4000 packets counter name "{counter}" drop
     }}
@@ -83,7 +89,6 @@ fn floods(tunnels: &[Tunnel]) -> String {
         udp dport 500 goto ike
         udp dport 4500 @th,64,32 0 goto ike
     }}
-}}
 "#
     )
 }
@@ -96,15 +101,13 @@ fn esp_in_udp(arrival: &[String]) -> String {
         boundary::rules(arrival, "udp dport 4500 @th,64,32 != 0 meta ipsec missing jump to_holder");
     let [ipv4, ipv6] = nat_port::ADDRESSES;
     format!(
-        r#"table inet neutron_vpn {{
-    chain esp_in_udp {{
+        r#"    chain esp_in_udp {{
         type filter hook prerouting priority mangle; policy accept;
 {steering}    }}
     chain to_holder {{
         meta nfproto ipv4 meta l4proto udp tproxy ip to {ipv4}
         meta nfproto ipv6 meta l4proto udp tproxy ip6 to {ipv6}
     }}
-}}
 "#
     )
 }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use super::{
     boundary::Boundary,
-    counters, exemption, firewall, observe, optional_rules,
+    counters, exemption, firewall, observe,
+    optional_rules::{self, Optional},
     plan::{Link, Observed},
 };
 use crate::{
@@ -89,7 +90,7 @@ fn external_addresses(job: &Job) -> BTreeSet<IpAddr> {
     named.flatten().chain(job.tunnels().iter().map(|tunnel| tunnel.local)).collect()
 }
 
-fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> (String, [String; 5]) {
+fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> (String, Optional) {
     let mtu = |prefixes: &[&str]| {
         let named = links.iter().filter(|link| prefixes.iter().any(|prefix| link.name.starts_with(prefix)));
         named.map(|link| link.mtu).min().unwrap_or(USUAL_MTU)
