@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 /// Has all threads share one arena. Otherwise each short-lived thread of a pass may leave one behind,
-/// up to eight for each core.
+/// up to eight for each core. Call it before the first thread starts.
 pub fn use_one_arena() {
     // SAFETY: mallopt takes no pointer, and locks the allocator itself.
     #[cfg(target_env = "gnu")]

@@ -21,6 +21,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use crate::{
+    allocator,
     api::Api,
     config::{self, Additions, Arguments, Config},
     logging, preflight,
@@ -57,6 +58,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
+    allocator::use_one_arena();
     let (config, additions) = Config::load_with_additions(arguments)?;
     let log = logging::init(&config.logging)?;
     for warning in &config.warnings {

@@ -50,7 +50,6 @@ pub(crate) async fn serve(
     host::check_capabilities()?;
     let state_folder = Arc::new(StateFolder::lock(&config.ipsec.config_base_dir)?);
     host::raise_open_file_limit();
-    allocator::use_one_arena();
     info!(version = env!("CARGO_PKG_VERSION"), host = config.host, "starting");
 
     let pass_thread = PassThread::start().await?;
