@@ -36,6 +36,10 @@ pub trait Backend: Send + Sync + 'static {
     fn lacks_ikev1(_code: &[&Path]) -> bool {
         false
     }
+    /// Returns whether a daemon with this program and these libraries does without the kernel's ESP.
+    fn encrypts_by_itself(_code: &[&Path]) -> bool {
+        false
+    }
     /// Returns text that starts with the running daemon's version.
     fn version(&self, home: &Home) -> impl Future<Output = Result<String>> + Send;
     /// Returns `None` if the daemon is dead. Any error but `Silent` is the agent's own, and no reason to replace it.

@@ -8,6 +8,9 @@ mod backend;
 pub(crate) mod charon;
 pub(crate) mod context;
 pub(crate) mod events;
+#[cfg(fuzzing)]
+#[path = "../../fuzz/drivers.rs"]
+pub mod fuzz;
 mod libreswan;
 mod names;
 mod selection;

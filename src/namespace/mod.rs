@@ -27,5 +27,7 @@ pub(crate) use {
         Inspection, Sandbox, has_stranded_daemon, is_daemon_busy, is_first_process, kill_daemons,
         remove_cgroup,
     },
-    xfrm::{InheritedSa, Priority, Retirement, SaId, SettingsDigests, missing_algorithms},
+    xfrm::{
+        InheritedSa, Priority, Retirement, SaId, SettingsDigests, missing_algorithm_for, missing_algorithms,
+    },
 };

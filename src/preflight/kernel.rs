@@ -75,13 +75,13 @@ fn try_chain(chain: &str) -> Result<()> {
 
 fn algorithms() -> Finding {
     const SUBJECT: &str = "kernel";
-    match namespace::missing_algorithms() {
+    match namespace::missing_algorithms(|_| true) {
         Ok(missing) if missing.is_empty() => {
             Finding::ok(SUBJECT, "ESP works with each of the API's algorithms")
         }
         Ok(missing) => Finding::warning(
             SUBJECT,
-            format!("ESP does not work with {}", missing.join(", ")),
+            format!("IPsec does not work with {}", missing.join(", ")),
             "Connections with such an IPsec policy fail. Install the kernel's modules for them.",
         ),
         Err(error) => Finding::failed(
@@ -102,7 +102,7 @@ fn confinements(apparmor_profiles: &str, selinux_mode: &str) -> Vec<Finding> {
     let is_ours = |profile: &&str| ["charon", "stroke", "pluto"].iter().any(|name| profile.ends_with(name));
     let mut findings = Vec::new();
     for profile in enforced.filter(is_ours) {
-        let remedy = "It must allow each router's folder in config_base_dir; `aa-complain` shows what it would refuse.";
+        let remedy = "Debian's own works, if charon's settings are in /etc/strongswan.d. `dmesg` shows what it refuses.";
         findings.push(Finding::warning("AppArmor", format!("the profile {profile} is enforced"), remedy));
     }
     if selinux_mode.trim() == "1" {

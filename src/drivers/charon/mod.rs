@@ -16,6 +16,9 @@ use super::{
 };
 use crate::model::{Encapsulation, Settings};
 
+/// The file in the run directory for what charon and the starter print. Debian's AppArmor profile allows `/run/charon.*`.
+pub const OUTPUT: &str = "charon.out";
+
 /// charon's priority improves by 512 for each bit of prefix, and by less than 400 for a protocol and ports.
 pub fn priority_above((local, peer): (IpNet, IpNet)) -> u32 {
     400_000 - 512 * (u32::from(local.prefix_len()) + u32::from(peer.prefix_len())) - 400
@@ -49,6 +52,10 @@ pub fn lacks_ikev1(code: &[&Path]) -> bool {
     let library = code.iter().find(is_libcharon).and_then(|path| fs::read(path).ok()).unwrap_or_default();
     let exports = |name: &str| library.windows(name.len()).any(|window| window == name.as_bytes());
     exports("task_manager_v2_create") && !exports("task_manager_v1_create")
+}
+
+pub fn encrypts_by_itself(code: &[&Path]) -> bool {
+    code.iter().any(|path| path.ends_with("libstrongswan-kernel-libipsec.so"))
 }
 
 /// A peer may narrow a selector to a range, or to a protocol and port in brackets.

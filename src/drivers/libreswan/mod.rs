@@ -1,10 +1,10 @@
 //! Libreswan 4 and 5: one pluto for each router, driven with its own `addconn` and `whack`.
 
-mod dialect;
-mod log;
+pub(super) mod dialect;
+pub(super) mod log;
 mod on_demand;
 mod remarks;
-mod status;
+pub(super) mod status;
 
 use std::{collections::BTreeSet, path::PathBuf, process::Command, time::Duration};
 
@@ -59,14 +59,15 @@ impl Pluto {
         let output =
             Command::new(programs.join("pluto")).arg("--version").output().context("cannot run pluto")?;
         let said = last_words(&output);
-        let version =
-            major_version(&said).with_context(|| format!("pluto does not give its version: {said}"))?;
+        let (version, minor) =
+            version_numbers(&said).with_context(|| format!("pluto does not give its version: {said}"))?;
         ensure!(version >= 4, "Libreswan {version} is too old: version 4 or 5 is needed");
         let templates = Templates {
             daemon: Self::DAEMON,
             built_in: BUILT_IN,
             dialect: dialect::DIALECT,
             version: Some(version),
+            can_limit_packets: (version, minor) >= (4, 8),
             skipped: |_| Refusals::new(),
             options: options.clone(),
         };
@@ -296,8 +297,11 @@ fn may_audit() -> bool {
         && caps::has_cap(None, CapSet::Bounding, Capability::CAP_AUDIT_WRITE).unwrap_or(false)
 }
 
-fn major_version(said: &str) -> Option<u32> {
-    said.split_once("Libreswan ")?.1.trim_start_matches('v').split('.').next()?.parse().ok()
+/// Returns the major and the minor version.
+fn version_numbers(said: &str) -> Option<(u32, u32)> {
+    let version = said.split_once("Libreswan ")?.1.trim_start_matches('v');
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next()??))
 }
 
 fn refusal(text: &str, name: &str) -> Option<String> {

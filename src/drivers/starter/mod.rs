@@ -1,8 +1,8 @@
 //! strongSwan through `ipsec.conf`, its starter and `stroke`: for operators' templates, and where VICI is missing.
 
-mod dialect;
-mod log;
-mod status;
+pub(super) mod dialect;
+pub(super) mod log;
+pub(super) mod status;
 
 use std::{
     collections::BTreeSet,
@@ -78,7 +78,15 @@ impl Starter {
             programs.display()
         );
         let (daemon, dialect, options) = (Self::DAEMON, dialect::DIALECT, options.clone());
-        let templates = Templates { daemon, built_in: BUILT_IN, dialect, version: None, skipped, options };
+        let templates = Templates {
+            daemon,
+            built_in: BUILT_IN,
+            dialect,
+            version: None,
+            can_limit_packets: true,
+            skipped,
+            options,
+        };
         Ok(Self { programs: installation.programs, templates, watches: Watches::new(LOG)? })
     }
 
@@ -150,6 +158,10 @@ impl Backend for Starter {
         charon::lacks_ikev1(code)
     }
 
+    fn encrypts_by_itself(code: &[&Path]) -> bool {
+        charon::encrypts_by_itself(code)
+    }
+
     async fn version(&self, home: &Home) -> Result<String> {
         let status = ask(home, self.stroke(home, &["statusall"])).await?.unwrap_or_default();
         Ok(status::version(&status).context("charon does not give its version")?.into())
@@ -172,7 +184,7 @@ impl Backend for Starter {
         if config_area.is_dir() {
             copy_tree(config_area, &home.etc().join("strongswan.d"))?;
         }
-        let (last, output) = (Self::write(home, files)?, home.directory.join("starter.out"));
+        let (last, output) = (Self::write(home, files)?, home.run().join(charon::OUTPUT));
         let command =
             launch(home, self.programs.join("starter")).env("STRONGSWAN_CONF", "/etc/strongswan.conf");
         let command =

@@ -17,7 +17,7 @@ use crate::{
         selection::Selection,
         state::State,
     },
-    model::{DaemonDetails, Invalid, Job, RouterId},
+    model::{DaemonDetails, Depth, IkeVersion, Invalid, Job, RouterId, Settings},
     namespace::{self, Inspection, Retirement},
 };
 
@@ -143,8 +143,25 @@ impl<B: Backend> Supervisor<B> {
         self.with_daemon(router, |daemon| daemon.identity = Some(identity));
     }
 
-    /// Returns why the router's daemon cannot do IKEv1. Such a charon loads the connection, and says nothing of it.
-    pub(super) fn why_no_ikev1(&self, router: RouterId) -> Option<Invalid> {
+    /// Returns why the router's daemon, or the kernel, will never make an SA with these settings.
+    pub(super) async fn why_impossible(&self, job: &Job, settings: &Settings) -> Option<Invalid> {
+        if settings.ike.version == IkeVersion::V1
+            && let Some(why) = self.why_no_ikev1(job.id)
+        {
+            return Some(why);
+        }
+        let missing = namespace::missing_algorithm_for(&settings.ipsec, job.depth == Depth::Full).await?;
+        let uses_kernel = |daemon: &mut Daemon| {
+            Some(!B::encrypts_by_itself(&daemon.identity.as_ref()?.inspection.present_files()))
+        };
+        self.with_daemon(job.id, uses_kernel)??.then(|| {
+            let cure = "choose another in the IPsec policy, or install the kernel's module for it";
+            Invalid(format!("this chassis's kernel cannot do {missing}; {cure}"))
+        })
+    }
+
+    /// A charon without IKEv1 loads the connection, and says nothing of it.
+    fn why_no_ikev1(&self, router: RouterId) -> Option<Invalid> {
         let ask = |daemon: &mut Daemon| {
             let Identity { version, inspection, lacks_ikev1 } = daemon.identity.as_ref()?;
             lacks_ikev1.get_or_init(|| B::lacks_ikev1(&inspection.present_files())).then(|| {

@@ -14,8 +14,8 @@ use crate::{
         state::{Child, Definition, State},
     },
     model::{
-        ConnectionId, Depth, Details, Failure, IkeVersion, Invalid, Job, Notice, Observed, Reason, RouterId,
-        Settings, Sightings,
+        ConnectionId, Depth, Details, Failure, Invalid, Job, Notice, Observed, Reason, RouterId, Settings,
+        Sightings,
     },
 };
 
@@ -106,9 +106,8 @@ impl<B: Backend> Supervisor<B> {
         self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, &carrying, now));
         let mut observations = observe::<B>(selection, &carrying);
         for (id, running) in &selection.running {
-            if running.tunnel.settings.ike.version == IkeVersion::V1
-                && observations.get(id) == Some(&Observed::Down)
-                && let Some(why) = self.why_no_ikev1(job.id)
+            if observations.get(id) == Some(&Observed::Down)
+                && let Some(why) = self.why_impossible(job, &running.tunnel.settings).await
             {
                 observations.insert(*id, Observed::Refused(why));
             }

@@ -48,6 +48,8 @@ pub struct Templates {
     pub dialect: Dialect,
     /// The daemon's major version, where the templates need it.
     pub version: Option<u32>,
+    /// Whether the daemon can end an SA after a number of packets.
+    pub can_limit_packets: bool,
     /// Finds the connections that a syntax check has rejected without failing.
     pub skipped: fn(&Output) -> Refusals,
     pub options: IpsecOptions,

@@ -29,7 +29,7 @@ pub struct Dialect {
 }
 
 pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Value {
-    let Templates { dialect, options, version, .. } = templates;
+    let Templates { dialect, options, version, can_limit_packets, .. } = templates;
     let connections: Vec<_> =
         selection.running.iter().map(|(&id, running)| connection(job, id, running, dialect)).collect();
     let settings = || selection.tunnels().map(|(_, tunnel)| &tunnel.settings);
@@ -56,6 +56,7 @@ pub fn variables(job: &Job, selection: &Selection, templates: &Templates) -> Val
         "virtual_privates": private.join(","),
         "agent": {
             "version": version,
+            "can_limit_packets": can_limit_packets,
             "strict_proposals": options.strict_proposals,
             "split_narrowed_selectors": options.split_narrowed_selectors,
             "force_udp_encapsulation": options.force_udp_encapsulation,

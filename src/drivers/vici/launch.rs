@@ -5,7 +5,11 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 
 use crate::{
-    drivers::{charon::Installation, context::Home, startup::await_answer},
+    drivers::{
+        charon::{self, Installation},
+        context::Home,
+        startup::await_answer,
+    },
     storage,
     vici::Client,
 };
@@ -28,10 +32,10 @@ const PLUGINS_WITHOUT_OPENSSL: [&str; 8] =
 
 /// Expects an empty directory.
 pub async fn start(installation: &Installation, home: &Home, config_area: &Path) -> Result<Client> {
-    let (run, output) = (home.run(), home.directory.join("charon.out"));
+    let (run, output) = (home.run(), home.run().join(charon::OUTPUT));
     // Red Hat's build keeps its pid file one level down.
     storage::create_directory(&run.join("strongswan"))?;
-    // Debian's AppArmor profile lets charon read /run/charon.*, and nothing else there.
+    // Debian's AppArmor profile lets charon use /run/charon.*, and nothing else there.
     storage::write(&run.join("charon.conf"), configuration(installation, config_area))?;
     // The pid file's path is compiled in, so each charon needs a /var/run of its own.
     let launch = home.launch(installation.programs.join("charon")).mount(&run, "/var/run");
@@ -67,6 +71,8 @@ fn configuration(installation: &Installation, config_area: &Path) -> String {
     retransmit_timeout = 1
     retransmit_limit = 5
     retransmit_tries = 120
+    # Multi-queue cards and long paths reorder more than the default of 32 packets.
+    replay_window = 1024
     filelog {{
         stderr {{
             default = -1

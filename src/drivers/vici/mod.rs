@@ -6,7 +6,7 @@ pub mod launch;
 mod layout;
 mod load;
 mod requests;
-mod sas;
+pub(super) mod sas;
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -96,6 +96,10 @@ impl Backend for Vici {
 
     fn lacks_ikev1(code: &[&Path]) -> bool {
         charon::lacks_ikev1(code)
+    }
+
+    fn encrypts_by_itself(code: &[&Path]) -> bool {
+        charon::encrypts_by_itself(code)
     }
 
     async fn version(&self, home: &Home) -> Result<String> {

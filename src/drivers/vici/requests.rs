@@ -8,6 +8,9 @@ use crate::{
     vici::Request,
 };
 
+/// The kernel stops sending when an SA has used up its 2^32 sequence numbers. charon ends the SA a tenth past this.
+const REKEY_PACKETS: u32 = 3_600_000_000;
+
 /// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.
 fn identity(identity: &Spelled) -> String {
     match identity {
@@ -99,6 +102,7 @@ fn add_children(mut all: Request, member: &Member, is_own: bool) -> Request {
             .with("life_time", ipsec.lifetime.seconds())
             .with("rekey_time", ipsec.lifetime.seconds() - ipsec.lifetime.margin())
             .with("rand_time", ipsec.lifetime.margin())
+            .with("rekey_packets", REKEY_PACKETS)
             .with("start_action", if trap { "trap" } else { "none" })
             // Only the agent starts over, or SAs would pile up.
             .with("dpd_action", "clear")

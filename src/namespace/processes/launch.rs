@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     time::Duration,
@@ -155,12 +155,17 @@ impl Launch {
         let shown = launch.to_string();
         let (output, inode) = (output.to_owned(), namespace.inode());
         let spawn = move || {
-            let flags =
-                OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_APPEND | OFlag::O_CLOEXEC;
-            let output = nix::fcntl::open(&output, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+            // AppArmor judges an inherited file by the path that it was opened with.
+            let output = if let Some(inside) = launch.path_inside(&output) {
+                launch.prepare_thread(DAEMON_CAPABILITIES)?;
+                open_output(&inside, OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK)?
+            } else {
+                let opened = open_output(&output, OFlag::empty())?;
+                launch.prepare_thread(DAEMON_CAPABILITIES)?;
+                opened
+            };
             let mut command = launch.command();
             command.stdin(File::open("/dev/null")?).stdout(output.try_clone()?).stderr(output);
-            launch.prepare_thread(DAEMON_CAPABILITIES)?;
             let walls = launch.sandbox.is_some().then(|| InnerWalls::prepare(DAEMON_CAPABILITIES));
             command.envs(walls.as_ref().map(|_| (sandbox::VARIABLE, "1")));
             spawn_detached(command, walls).inspect(|&pid| note_start(inode, pid))
@@ -168,6 +173,12 @@ impl Launch {
         let pid = namespace.run(spawn).await.with_context(|| format!("cannot start {shown}"))?;
         reaper::reap_later(pid);
         Ok(pid)
+    }
+
+    /// Returns where the program sees a file that is in one of its writable mounts.
+    fn path_inside(&self, path: &Path) -> Option<PathBuf> {
+        let mut writable = self.mounts.iter().rev().filter(|mount| mount.is_writable);
+        writable.find_map(|mount| Some(mount.target.join(path.strip_prefix(&mount.source).ok()?)))
     }
 
     fn command(&self) -> Command {
@@ -215,6 +226,11 @@ impl std::fmt::Display for Launch {
         write!(f, "{}", self.program.display())?;
         self.arguments.iter().try_for_each(|argument| write!(f, " {}", argument.display()))
     }
+}
+
+fn open_output(path: &Path, more: OFlag) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_APPEND | OFlag::O_CLOEXEC;
+    nix::fcntl::open(path, flags | more, Mode::S_IRUSR | Mode::S_IWUSR)
 }
 
 async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {

@@ -17,7 +17,7 @@ use self::socket::Xfrm;
 pub use self::{
     digests::SettingsDigests,
     inherited::{InheritedSa, Priority, Retirement, SaId},
-    trial::missing_algorithms,
+    trial::{missing_among as missing_algorithms, missing_for as missing_algorithm_for},
 };
 use super::netns::Namespace;
 

@@ -1,16 +1,22 @@
-//! Finds out which algorithms the kernel has for ESP, by giving it an SA with each.
+//! Finds out which algorithms the kernel has for ESP and AH, by giving it an SA with each.
 
 use std::{
+    collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr},
 };
 
 use netlink_packet_xfrm::{
-    AF_INET, Address, Alg, AlgAead, AlgAuth, IPPROTO_ESP, Id, UserSaInfo, XFRM_MODE_TUNNEL, XfrmAttrs,
-    XfrmMessage, state::ModifyMessage,
+    AF_INET, Address, Alg, AlgAead, AlgAuth, IPPROTO_AH, IPPROTO_ESP, Id, UserSaInfo, XFRM_MODE_TUNNEL,
+    XfrmAttrs, XfrmMessage, state::ModifyMessage,
 };
+use parking_lot::Mutex;
 
 use super::socket::Xfrm;
+use crate::{
+    model::{AesMode, Cipher, IpsecPolicy, Protocol},
+    namespace::netns::in_scratch_namespace,
+};
 
 /// Each has the API's name, the kernel's, and the bytes of a key.
 const CIPHERS: [(&str, &str, usize); 3] =
@@ -25,14 +31,51 @@ const HASHES: [(&str, &str, usize); 6] = [
     ("aes-xcbc", "xcbc(aes)", 16),
     ("aes-cmac", "cmac(aes)", 16),
 ];
+const AH: &str = "ah";
+
+/// What each trial has found. A kernel that takes no ESP SA at all counts as lacking nothing.
+static WORKS: Mutex<BTreeMap<&str, bool>> = Mutex::new(BTreeMap::new());
+
+/// Returns the API's name of something that the policy needs and the kernel lacks. `is_fresh` asks again about what
+/// was missing before, since its module may have been installed.
+pub async fn missing_for(policy: &IpsecPolicy, is_fresh: bool) -> Option<&'static str> {
+    let needed = needed_by(policy);
+    let is_open = |name: &&str| WORKS.lock().get(name).is_none_or(|&works| is_fresh && !works);
+    let open: Vec<_> = needed.iter().copied().filter(is_open).collect();
+    if !open.is_empty() {
+        let tried = open.clone();
+        let trial = in_scratch_namespace(move || Ok(missing_among(|name| tried.contains(&name))?));
+        let missing = trial.await.unwrap_or_default();
+        WORKS.lock().extend(open.into_iter().map(|name| (name, !missing.contains(&name))));
+    }
+    needed.into_iter().find(|name| WORKS.lock().get(name) == Some(&false))
+}
+
+/// Leaves out AES with SHA-256, which every trial begins with.
+fn needed_by(policy: &IpsecPolicy) -> Vec<&'static str> {
+    let cipher = match policy.cipher {
+        Cipher::TripleDes => "3des",
+        Cipher::Aes { mode: AesMode::Cbc, .. } => "aes",
+        Cipher::Aes { mode: AesMode::Ctr, .. } => "aes-ctr",
+        Cipher::Aes { mode: AesMode::Ccm(_), .. } => "aes-ccm",
+        Cipher::Aes { mode: AesMode::Gcm(_), .. } => "aes-gcm",
+    };
+    let mut needed = match (policy.protocol, policy.cipher.aead_tag()) {
+        (Protocol::Ah, _) => vec![AH, policy.hash.as_str()],
+        (_, Some(_)) => vec![cipher],
+        (_, None) => vec![cipher, policy.hash.as_str()],
+    };
+    needed.retain(|&name| name != CIPHERS[0].0 && name != HASHES[0].0);
+    needed
+}
 
 /// Returns the API's names. It fails if even AES with SHA-256 does not work. The SAs stay in the thread's namespace.
-pub fn missing_algorithms() -> io::Result<Vec<&'static str>> {
+pub fn missing_among(is_wanted: impl Fn(&'static str) -> bool) -> io::Result<Vec<&'static str>> {
     let (xfrm, mut spi) = (Xfrm::open()?, 0x1000);
-    let mut add = |nlas| {
+    let mut add = |proto, nlas| {
         spi += 1;
         let address = Address::from_ip(&IpAddr::V4(Ipv4Addr::LOCALHOST));
-        let id = Id { daddr: address, spi, proto: IPPROTO_ESP };
+        let id = Id { daddr: address, spi, proto };
         let user_sa_info =
             UserSaInfo { id, saddr: address, family: AF_INET, mode: XFRM_MODE_TUNNEL, ..Default::default() };
         xfrm.change(XfrmMessage::AddSa(ModifyMessage { user_sa_info, nlas }))
@@ -49,11 +92,13 @@ pub fn missing_algorithms() -> io::Result<Vec<&'static str>> {
         let (alg_name, alg_key_len, alg_key) = keyed(name, bytes);
         XfrmAttrs::EncryptionAlgAead(AlgAead { alg_name, alg_key_len, alg_icv_len: 128, alg_key })
     };
-    add(vec![cipher(CIPHERS[0]), hash(HASHES[0])])?;
+    add(IPPROTO_ESP, vec![cipher(CIPHERS[0]), hash(HASHES[0])])?;
     let ciphers = CIPHERS.map(|each| (each.0, vec![cipher(each), hash(HASHES[0])]));
     let hashes = HASHES.map(|each| (each.0, vec![cipher(CIPHERS[0]), hash(each)]));
     let trials = ciphers.into_iter().chain(hashes).chain(AEADS.map(|each| (each.0, vec![aead(each)])));
-    Ok(trials.filter_map(|(name, attributes)| add(attributes).err().map(|_| name)).collect())
+    let trials = trials.chain([(AH, vec![hash(HASHES[0])])]).filter(|(name, _)| is_wanted(name));
+    let protocol = |name| if name == AH { IPPROTO_AH } else { IPPROTO_ESP };
+    Ok(trials.filter_map(|(name, attributes)| add(protocol(name), attributes).err().map(|_| name)).collect())
 }
 
 /// The key's bytes differ, because 3DES refuses one whose parts are equal.
@@ -61,4 +106,26 @@ fn keyed(name: &str, bytes: usize) -> ([u8; 64], u32, Vec<u8>) {
     let mut padded = [0; 64];
     padded[..name.len()].copy_from_slice(name.as_bytes());
     (padded, bytes as u32 * 8, (0..).step_by(3).take(bytes).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::examples::settings;
+
+    #[test]
+    fn a_policy_needs_only_what_its_transform_uses() {
+        let table: [(_, _, _, &[&str]); 5] = [
+            ("esp", "aes-256", "sha256", &[]),
+            ("esp", "3des", "aes-xcbc", &["3des", "aes-xcbc"]),
+            ("esp", "aes-128-ctr", "sha1", &["aes-ctr", "sha1"]),
+            ("esp", "aes-128-ccm-8", "sha512", &["aes-ccm"]),
+            ("ah", "aes-128-gcm-16", "aes-cmac", &["ah", "aes-cmac"]),
+        ];
+        for (protocol, cipher, hash, expected) in table {
+            let (protocol, cipher) = (protocol.parse().unwrap(), cipher.parse().unwrap());
+            let policy = IpsecPolicy { protocol, cipher, hash: hash.parse().unwrap(), ..settings(1).ipsec };
+            assert_eq!(needed_by(&policy), expected);
+        }
+    }
 }

@@ -94,6 +94,25 @@ def altered(rule):
 
 
 @contextlib.contextmanager
+def held_back(match):
+    """Has the site queue its own packets that meet an nftables match. It gives a function that counts them, and sends
+    them when the block ends."""
+    sh("site", "tc qdisc add dev ext root handle 1: prio; tc qdisc add dev ext parent 1:3 handle 3: plug limit 99999")
+
+    def packets():
+        queues = json.loads(sh("site", "tc -j -s qdisc show dev ext").stdout)
+        return next(queue["qlen"] for queue in queues if queue["kind"] == "plug")
+
+    try:
+        with altered(f"{match} meta priority set 1:3"):
+            yield packets
+        sh("site", "tc qdisc change dev ext parent 1:3 handle 3: plug release_indefinite")
+        soon(lambda: not packets(), "the queue is empty")
+    finally:
+        sh("site", "tc qdisc del dev ext root")
+
+
+@contextlib.contextmanager
 def behind_nat():
     """Gives the site a private address, which the external network sees as NAT_ADDRESS.
 

@@ -3,9 +3,14 @@
 Nothing here depends on the driver, which $DRIVER selects.
 """
 
+import re
+import signal
+from pathlib import Path
+
 import pytest
 
 from lab import Pinger, Tunnel, counted, established, kill, sh, soon, spis, throughout, transfer
+from lab.traffic import drops, held_back
 
 pytestmark = pytest.mark.kernel
 
@@ -85,3 +90,47 @@ def test_large_packets_pass_through_kernel_esp(tunnel, vm):
             assert all(1250 < segment < 1400 for segment in transfer(tunnel, vm, from_site))
         assert fragments() == 0
     soon(lambda: tunnel.carries(vm, options="-M dont -s 4000"), "a fragmented ping returns")
+
+
+def test_a_packet_that_hundreds_have_overtaken_is_taken(tunnel, tenant, vm):
+    def ping(options):
+        return sh("gw1", f"ip netns exec {vm} ping -nq {options} {tunnel.remote_hosts[0]}", check=False).stdout
+
+    def answers():
+        return int(re.search(r"IcmpInEchoReps +(\d+)", sh("gw1", f"ip netns exec {vm} nstat -asz").stdout)[1])
+
+    before = drops(tunnel)
+    with held_back("ip protocol esp meta length > 1000") as held:
+        ping("-c 1 -W 0.1 -s 1100")
+        soon(lambda: held() == 1, "the answer waits at the site")
+        start = answers()
+        ping("-f -c 500")
+        soon(lambda: answers() == start + 500, "later answers arrive")
+    soon(lambda: answers() > start + 500 or drops(tunnel) - before, "the late answer arrives")
+    assert (answers() - start, drops(tunnel) - before) == (501, {})
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_sa_is_renewed_before_its_sequence_numbers_run_out(tenant, vm, version):
+    established(Tunnel(tenant, ike={"ike_version": version}), vm)
+    state = sh("gw1", f"ip -s -n {tenant.namespace} xfrm state").stdout
+    limits = re.findall(r"soft (\S+)\(packets\), hard (\S+)\(packets\)", state)
+    assert len(limits) >= 2 and all(2**29 < int(soft) < int(hard) < 2**32 for soft, hard in limits), limits
+
+
+def test_an_algorithm_that_the_kernel_lacks_is_an_error_until_it_is_installed(agent, tunnel, tenant, vm):
+    blacklist = Path("/etc/modprobe.d/lab.conf")
+    blacklist.parent.mkdir(exist_ok=True)
+    blacklist.write_text("blacklist ccm\n")
+    try:
+        sh("gw1", "modprobe --remove ccm")
+        lacking = Tunnel(tenant, esp={"encryption_algorithm": "aes-128-ccm-16"}, esp_proposal="aes128ccm16-modp2048")
+        soon(lambda: lacking.status() == "ERROR", "it is ERROR")
+        assert agent.reason(lacking) == "invalid-configuration"
+        assert "kernel cannot do aes-ccm; choose another" in agent.shown(lacking)["detail"]
+        assert tunnel.carries(vm)
+    finally:
+        blacklist.unlink()
+    agent.process.send_signal(signal.SIGHUP)
+    established(lacking, vm)
+    assert "rfc4309(ccm(aes))" in xfrm_state(tenant)
