@@ -3,13 +3,19 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export NEUTRON ?= /opt/neutron
 export AGENT ?= $(CURDIR)/target/release/neutron-ovn-vpn-agent
 
-IN_USER_SPACE = not (kernel or shipping or release or peers or failover or versions)
+IN_USER_SPACE = not (kernel or shipping or release or peers or failover or versions or brokers)
 LEGACY_IN_GUEST = $(patsubst %,scenarios/test_%.py,l3_takeover l3_nat kernel replacement redundancy billing)
+
+define QUORUM_QUEUES
+rabbit_quorum_queue = true
+rabbit_transient_quorum_queue = true
+endef
+export QUORUM_QUEUES
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
 .PHONY: test-legacy test-legacy-quick test-versions bench-l3
-.PHONY: test-failover deb rpm chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
+.PHONY: test-failover deb rpm static chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -47,13 +53,16 @@ test-slow: build
 
 test-kernel: build
 	tests/lab/setup lab test kernel debian13
-	KERNEL=1 tests/lab/check -m kernel $(ARGS)
+	KERNEL=1 tests/lab/check -m "kernel and not versions" $(ARGS)
 	KERNEL=1 DRIVER=libreswan tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
 	KERNEL=1 DRIVER=starter tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
 
 test-versions: build
-	tests/lab/setup lab unstable
-	tests/lab/check -m versions $(ARGS)
+	tests/lab/setup lab kernel apparmor unstable
+	tests/lab/check -m "versions and not kernel" $(ARGS)
+	KERNEL=1 tests/lab/check -m "versions and kernel" $(ARGS)
+	SUITE=unstable tests/lab/check -m core $(ARGS)
+	SUITE=unstable BROKERS=3 RABBIT_OPTIONS="$$QUORUM_QUEUES" tests/lab/check -m brokers $(ARGS)
 	OPENSTACK=2024.1 tests/lab/check -m "core or older_neutron" $(ARGS)
 	OPENSTACK=2025.1 tests/lab/check -m core $(ARGS)
 	OPENSTACK=2026.1 tests/lab/check -m core $(ARGS)
@@ -76,7 +85,7 @@ test-release: build
 
 test-shipping: AGENT = $(CURDIR)/target/shipping/bin/neutron-ovn-vpn-agent
 test-shipping:
-	tests/lab/setup rust lab deb rpm shipping aarch64
+	tests/lab/setup rust lab deb rpm shipping aarch64 arm64 debian11
 	tests/packaging/build
 	tests/lab/check -m shipping -rfEP -k "not real_systemd and not real_kernel" $(ARGS)
 	KERNEL=1 tests/lab/check -m shipping -k "real_systemd or real_kernel" $(ARGS)
@@ -88,6 +97,11 @@ deb: build
 rpm: build
 	tests/lab/setup rpm
 	packaging/build-rpm target/release/neutron-ovn-vpn-agent target/rpm
+
+static:
+	tests/lab/setup rust shipping aarch64
+	packaging/build-static x86_64
+	packaging/build-static aarch64
 
 chaos: build
 	tests/lab/with-lab python chaos.py $(ARGS)

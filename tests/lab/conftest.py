@@ -14,6 +14,7 @@ from lab import LAB, LEGACY, Agent, L3Agent, L3Tenant, Outage, Site, Tenant, Tun
 from lab.agent import IN_DEBIAN13
 from lab.legacy import hide_the_sites_hosts, wait_for_agents
 from lab.replacement import Tunnels
+from lab.versions import versions
 
 STOCK_TEMPLATES = Path(jinja2.__file__).parents[1] / "neutron_vpnaas/services/vpn/device_drivers/template/strongswan"
 TEMPLATE_OPTIONS = {
@@ -29,6 +30,10 @@ NOT_IN_GUEST = {"outage": "it stops servers", "other": "it needs two chassis"}
 
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, default=2, help="how often each replacement of a daemon is repeated")
+
+
+def pytest_report_header():
+    return "versions: " + ", ".join(f"{name} {version}" for name, version in versions().items())
 
 
 def why_not_in_guest(item):
@@ -139,6 +144,8 @@ def _agent():
     agent = Agent()
     if os.environ.get("DEBIAN13"):
         agent.command = f"{IN_DEBIAN13} {copy_of_agent('agent-for-debian13')}"
+    if suite := os.environ.get("SUITE"):
+        agent.command = f"env DEBIAN_ROOT={suite} {IN_DEBIAN13} {copy_of_agent('agent-for-suite')}"
     yield agent
     agent.wipe()
 
