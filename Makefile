@@ -42,7 +42,7 @@ test-legacy-quick: build
 	LEGACY=1 tests/lab/check -m "quick and not slow"
 
 test-legacy: build
-	tests/lab/setup lab legacy test kernel
+	tests/lab/setup lab legacy test kernel debian13
 	LEGACY=1 LABS=$${LABS:-2} tests/lab/check -m "$(IN_USER_SPACE) and (legacy or not slow)" $(ARGS)
 	LEGACY=1 KERNEL=1 tests/lab/check $(LEGACY_IN_GUEST) -m kernel $(ARGS)
 

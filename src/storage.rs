@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::{fcntl::OFlag, sys::stat::Mode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub fn create_directory(path: &Path) -> Result<()> {
@@ -94,11 +95,12 @@ pub fn socket_path(directory: &Path, name: &str) -> io::Result<(fs::File, String
 /// The returned path leads to the same file for as long as that is open.
 pub(crate) fn open_untrusted(
     path: &Path,
-    flags: i32,
+    flags: OFlag,
     is_expected: fn(&fs::FileType) -> bool,
 ) -> io::Result<(fs::File, String)> {
-    let flags = flags | nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
-    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+    // With musl, `OpenOptions` takes `O_PATH` for an access mode and drops it.
+    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let file = fs::File::from(nix::fcntl::open(path, flags, Mode::empty())?);
     if !is_expected(&file.metadata()?.file_type()) {
         return Err(io::ErrorKind::NotFound.into());
     }
@@ -112,7 +114,8 @@ pub(crate) fn tail(path: &Path) -> String {
 }
 
 pub(crate) fn tail_of(path: &Path, length: u64) -> io::Result<String> {
-    let ((mut file, _), mut bytes) = (open_untrusted(path, 0, fs::FileType::is_file)?, Vec::new());
+    let ((mut file, _), mut bytes) =
+        (open_untrusted(path, OFlag::empty(), fs::FileType::is_file)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())

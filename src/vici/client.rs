@@ -100,8 +100,11 @@ impl Client {
     /// `run` is the directory that charon sees as `/var/run`.
     pub async fn connect(run: &Path) -> Result<Self, Error> {
         // A link could lead to another router's daemon, which would then be given this one's keys.
-        let (_socket, path) =
-            crate::storage::open_untrusted(&run.join(SOCKET), nix::libc::O_PATH, FileType::is_socket)?;
+        let (_socket, path) = crate::storage::open_untrusted(
+            &run.join(SOCKET),
+            nix::fcntl::OFlag::O_PATH,
+            FileType::is_socket,
+        )?;
         Ok(Self { frames: frames(UnixStream::connect(path).await?), subscriptions: Vec::new() })
     }
 

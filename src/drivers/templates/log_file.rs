@@ -84,7 +84,8 @@ impl Log {
     }
 
     fn new_lines(&mut self) -> io::Result<String> {
-        let (mut file, opened) = crate::storage::open_untrusted(&self.path, 0, FileType::is_file)?;
+        let (mut file, opened) =
+            crate::storage::open_untrusted(&self.path, nix::fcntl::OFlag::empty(), FileType::is_file)?;
         let length = file.metadata()?.len();
         let tail = length.saturating_sub(MAX_LOG_BYTES);
         let start = if length < self.offset { tail } else { self.offset.max(tail) };
