@@ -7,12 +7,16 @@ use super::boundary::{self, Boundary};
 /// Tunnelled flows are tracked in this zone, so that one which began earlier does not find its old translation.
 const ZONE: u16 = 0x7670;
 
+/// Returns the one chain that sets the zone, which a reload in place leaves alone.
+pub fn zone_chain() -> String {
+    format!("    chain into_zone {{\n        ct zone set {ZONE}\n    }}\n")
+}
+
 /// `own` matches the packets from each of the router's external addresses.
 ///
 /// `accept` would only pass a packet on to the L3 agent's chain. A translation to the same address ends the search.
 pub fn rules(boundary: &Boundary, own: &[String]) -> String {
-    let zone = format!("ct zone set {ZONE}");
-    let zones = boundary.tunnelled(&zone, &zone);
+    let zones = boundary.tunnelled("goto into_zone", "goto into_zone");
     let ike = boundary::rules(own, "udp sport { 500, 4500 } goto unchanged");
     let clear_out = boundary.clear_out("drop");
     // An ICMP error has the zone of the packet that it quotes. `icmpv6` needs no /etc/protocols, as `ipv6-icmp` would.

@@ -17,8 +17,15 @@ const NFT_MSG_GETGEN: u16 = 10 << 8 | 16;
 
 /// Declaring the table first makes deleting it succeed. nft applies a whole script or nothing.
 pub const REMOVAL: &str = "table inet neutron_vpn\ndelete table inet neutron_vpn\n";
-/// This leaves the chains, and so the hooks: when any hook goes, the kernel drops every packet that is in a queue.
-const EMPTYING: &str = "table inet neutron_vpn\nflush table inet neutron_vpn\n";
+
+/// The chains of the table.
+pub struct Rules {
+    /// These are the same for every router and never change.
+    pub lasting: String,
+    pub changing: String,
+    /// These need further kernel modules, and no tunnel stays down for lack of those.
+    pub optional: Optional,
+}
 
 /// Returns chains of the table. Only numbers and addresses enter the text.
 pub fn rules(tunnels: &[Tunnel], boundary: &Boundary, external_mtu: u32, internal_mtu: u32) -> String {
@@ -81,6 +88,16 @@ fn table(chains: &str) -> String {
     format!("table inet neutron_vpn {{\n{chains}}}\n")
 }
 
+/// Returns a script that replaces the rules of these chains and deletes no chain. The kernel drops every packet that
+/// is in a queue when a hook goes, and newer kernels also when a rule that sets a conntrack zone does.
+fn in_place(chains: &str) -> String {
+    let is_outline = |line: &&str| ["chain ", "type ", "}"].iter().any(|start| line.starts_with(start));
+    let outline: Vec<_> = chains.lines().map(str::trim).filter(is_outline).collect();
+    let names = outline.iter().filter_map(|line| line.strip_prefix("chain ")?.strip_suffix(" {"));
+    let emptying: String = names.map(|name| format!("flush chain inet neutron_vpn {name}\n")).collect();
+    table(&(outline.join("\n") + "\n")) + &emptying + &table(chains)
+}
+
 pub fn family(subnets: &Subnets) -> &'static str {
     if subnets.is_ipv6() { "ip6" } else { "ip" }
 }
@@ -93,17 +110,16 @@ pub fn set(subnets: &[IpNet]) -> String {
 
 /// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.
 /// `last` is the record of both, and a new one is returned if nft has run.
-///
-/// The `optional` rules need further kernel modules, and no tunnel stays down for lack of those.
 pub async fn ensure(
     program: &Path,
     namespace: &Namespace,
     last: &str,
-    (rules, optional): (&str, &Optional),
+    Rules { lasting, changing, optional }: &Rules,
     router: &Router,
 ) -> Result<Option<String>> {
-    let all = table(&(rules.to_owned() + &optional.chains.concat())) + &optional.scripts.concat();
-    let digest = hex::encode(&Sha256::digest(format!("{REMOVAL}{all}"))[..8]);
+    let (chains, scripts) = (changing.clone() + &optional.chains.concat(), optional.scripts.concat());
+    let anew = |chains: &str| REMOVAL.to_owned() + &table(&(lasting.clone() + chains));
+    let digest = hex::encode(&Sha256::digest(anew(&chains) + &scripts)[..8]);
     let record = || {
         let generation = rule_set_generation().context("this kernel has no nftables")?;
         anyhow::Ok(format!("neutron_vpn 1 {digest} {generation}"))
@@ -111,13 +127,12 @@ pub async fn ensure(
     if last == record()? {
         return Ok(None);
     }
-    let load_all_after =
-        async |clearing| nft::load(program, namespace, &format!("{clearing}{all}")).await.is_ok();
-    // The rule set changes again when a queue is taken away, and the pass after that removes any foreign chain.
+    let load_all = async |first: String| nft::load(program, namespace, &(first + &scripts)).await.is_ok();
+    // The rule set changes again when a queue is taken away, and the pass after that removes any other chain.
     let is_loaded =
-        (packet_queue::is_any_open() && load_all_after(EMPTYING).await) || load_all_after(REMOVAL).await;
+        (packet_queue::is_any_open() && load_all(in_place(&chains)).await) || load_all(anew(&chains)).await;
     if !is_loaded {
-        nft::load(program, namespace, &format!("{REMOVAL}{}", table(rules))).await?;
+        nft::load(program, namespace, &anew(changing)).await?;
         let tables = optional.chains.each_ref().map(|chains| table(chains));
         for part in tables.iter().chain(&optional.scripts) {
             if let Err(error) = nft::load(program, namespace, part).await {
@@ -162,6 +177,17 @@ mod tests {
                 "{rules}"
             );
         }
+    }
+
+    #[test]
+    fn a_change_in_place_declares_each_chain_before_it_empties_it() {
+        let script = in_place(&quoting_errors(&[settings(1).subnets]));
+        let (before, after) = script.split_once("flush chain inet neutron_vpn output\n").unwrap();
+        assert_eq!(
+            before,
+            table("chain output {\ntype filter hook output priority filter; policy accept;\n}\n")
+        );
+        assert_eq!(after.matches("rt ipsec missing drop").count(), 1);
     }
 
     #[test]

@@ -99,13 +99,13 @@ impl Network {
 
         // The firewall comes before forwarding, so that no packet ever leaves in the clear.
         let tunnels = job.tunnels();
-        let rules = firewall::rules(&tunnels, &Boundary::Everything, transit.external_mtu, internal_mtu)
+        let changing = firewall::rules(&tunnels, &Boundary::Everything, transit.external_mtu, internal_mtu)
             + &firewall::quoting_errors(&subnets);
         let optional = optional_rules::all(job, &Boundary::Everything, &["iifname \"vg*\"".into()]);
+        let rules = firewall::Rules { lasting: String::new(), changing, optional };
         // The record is the alias of `lo`, which lives and dies with the namespace.
         let lo = named(&links, "lo")?;
-        let record =
-            firewall::ensure(&self.nft, ports.namespace, &lo.alias, (&rules, &optional), &job.router);
+        let record = firewall::ensure(&self.nft, ports.namespace, &lo.alias, &rules, &job.router);
         if let Some(record) = record.await? {
             let alias = LinkUnspec::new_with_index(lo.index).alias(record).build();
             ports.inside.link().set(alias).execute().await?;

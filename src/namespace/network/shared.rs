@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 
 use super::{
     boundary::Boundary,
-    counters, exemption, firewall, observe,
-    optional_rules::{self, Optional},
+    counters, exemption, firewall, observe, optional_rules,
     plan::{Link, Observed},
 };
 use crate::{
@@ -68,8 +67,8 @@ impl SharedNetwork {
             inside.enter()?;
             let (job, observed) = (&own_job, observe::everything(&observe::connect()?).await?);
             let addresses = external_addresses(job);
-            let (rules, optional) = rules(job, &observed.links, &addresses);
-            let record = firewall::ensure(&nft, &inside, &last, (&rules, &optional), &job.router).await;
+            let rules = rules(job, &observed.links, &addresses);
+            let record = firewall::ensure(&nft, &inside, &last, &rules, &job.router).await;
             Ok((gateway(&observed, &addresses), record))
         })
         .await?;
@@ -90,7 +89,7 @@ fn external_addresses(job: &Job) -> BTreeSet<IpAddr> {
     named.flatten().chain(job.tunnels().iter().map(|tunnel| tunnel.local)).collect()
 }
 
-fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> (String, Optional) {
+fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> firewall::Rules {
     let mtu = |prefixes: &[&str]| {
         let named = links.iter().filter(|link| prefixes.iter().any(|prefix| link.name.starts_with(prefix)));
         named.map(|link| link.mtu).min().unwrap_or(USUAL_MTU)
@@ -103,9 +102,10 @@ fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> (String, Op
     // A connection whose settings have become invalid runs on with the last valid ones.
     let (known, tunnels) = (job.subnets(), job.tunnels());
     let boundary = Boundary::of_pairs(known.iter().chain(tunnels.iter().map(|each| &each.settings.subnets)));
-    let rules = firewall::rules(&tunnels, &boundary, mtu(&[EXTERNAL]), mtu(&INTERNAL))
+    let changing = firewall::rules(&tunnels, &boundary, mtu(&[EXTERNAL]), mtu(&INTERNAL))
         + &exemption::rules(&boundary, &matching("saddr"));
-    (rules, optional_rules::all(job, &boundary, &matching("daddr")))
+    let optional = optional_rules::all(job, &boundary, &matching("daddr"));
+    firewall::Rules { lasting: exemption::zone_chain(), changing, optional }
 }
 
 /// Without a valid connection the router's `addresses` are unknown, and any will do.

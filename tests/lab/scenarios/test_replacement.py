@@ -67,7 +67,7 @@ def test_a_retry_leaves_the_inherited_sa_with_an_ikev1_peer(driver, agent, tenan
 def test_packets_that_wait_for_a_new_sa_outlast_a_reload_of_the_firewall(agent, tenant, vm):
     """Two answers to IKE_AUTH are lost, so the site uses the new SA for 3 s before the daemon has it.
 
-    The agent reloads the firewall meanwhile, because the queue's own rules have changed the rule set.
+    The agent reloads the firewall meanwhile, because something has changed the rule set.
     """
     tunnel = established(Tunnel(tenant), vm)
     old = kernel_spis(tenant)
@@ -77,6 +77,8 @@ def test_packets_that_wait_for_a_new_sa_outlast_a_reload_of_the_firewall(agent, 
     with lossless(tunnel, vm), first_answers[0], first_answers[1]:
         kill(agent.daemon_pids(tenant.namespace))
         soon(lambda: sh("gw1", queue, check=False).stdout.split()[2:3] not in ([], ["0"]), "a packet waits")
+        sh("gw1", f"ip netns exec {tenant.namespace} nft 'add table inet lab; delete table inet lab'")
+        agent.process.send_signal(signal.SIGHUP)
         soon(lambda: not kernel_spis(tenant) & old, "the inherited SA goes")
 
 
