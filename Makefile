@@ -61,6 +61,7 @@ test-versions: build
 	tests/lab/setup lab kernel apparmor unstable
 	tests/lab/check -m "versions and not kernel" $(ARGS)
 	KERNEL=1 tests/lab/check -m "versions and kernel" $(ARGS)
+	AGENT=$$(packaging/build-static x86_64) SUITE=debian11 tests/lab/check -m core $(ARGS)
 	SUITE=unstable tests/lab/check -m core $(ARGS)
 	SUITE=unstable BROKERS=3 RABBIT_OPTIONS="$$QUORUM_QUEUES" tests/lab/check -m brokers $(ARGS)
 	OPENSTACK=2024.1 tests/lab/check -m "core or older_neutron" $(ARGS)
