@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    Error, Exceptions, device_driver,
+    DataPath, Error, Exceptions, device_driver,
     sections::rabbit,
     values::{Setting, Values},
 };
@@ -17,6 +17,7 @@ pub(crate) struct Additions {
     /// The driver that the operator has pinned, if any.
     pub driver: Option<DriverKind>,
     pub workarounds: Exceptions,
+    pub data_path: DataPath,
     pub sandbox: SandboxOptions,
     pub history: HistoryLimits,
     pub automatic_failover: bool,
@@ -67,6 +68,7 @@ impl Additions {
             loaded_extension: device_driver::loaded_extension(values, profile),
             driver,
             workarounds: Exceptions::read(values.get("vpnagent", "workarounds"))?,
+            data_path: DataPath::read(values),
             sandbox,
             history: HistoryLimits {
                 max_age: values.get("vpnagent", "history_max_age").seconds()?,

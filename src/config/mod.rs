@@ -35,4 +35,4 @@ pub use sections::{
     ports::PortOptions,
 };
 pub(crate) use socket_directory::SocketDirectory;
-pub(crate) use workarounds::{Exceptions, Workarounds};
+pub(crate) use workarounds::{DataPath, Exceptions, Workarounds};

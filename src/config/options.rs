@@ -197,8 +197,15 @@ const VPNAGENT: &[Spec] = &[
          that allow one SA, such as AWS."),
     option("force_udp_encapsulation", Boolean, OFF,
         "Wrap ESP in UDP even without a NAT, for paths or peers that lose bare ESP."),
+    option("extended_sequence_numbers", Boolean, ON,
+        "With IKEv2 and the kernel's ESP, offer 64-bit sequence numbers as well as 32-bit ones."),
+    option("hardware_offload", Boolean, OFF,
+        "Let the external port's card do ESP if it can. Only the vici driver uses this."),
+    option("per_cpu_sas", Boolean, OFF,
+        "With IKEv2, make an SA for each CPU if the peer agrees. It needs the vici driver, strongSwan 6.0.2 and \
+         Linux 6.13."),
     option("workarounds", Repeated, UNSET,
-        "Sets the three options above for one peer or connection: its `peer_address` or id, and then settings, as \
+        "Sets the six options above for one peer or connection: its `peer_address` or id, and then settings, as \
          in `203.0.113.7 split_narrowed_selectors=false`. A connection's line beats its peer's. Connections that \
          share an IKE SA are strict, or use UDP, if any of them is."),
     option("sandbox", Boolean, ON,

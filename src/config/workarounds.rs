@@ -1,17 +1,29 @@
-//! The workarounds for peers, which an operator sets for the chassis, for one peer or for one connection.
+//! The workarounds for peers and the settings of the data path, which an operator sets for the chassis, for one peer or for one connection.
 
 use super::{
     Error, IpsecOptions,
     kind::{Kind, Value},
-    values::Setting,
+    values::{Setting, Values},
 };
 use crate::model::{ConnectionId, PeerAddress};
+
+const SWITCH_NAMES: &str = "strict_proposals, split_narrowed_selectors, force_udp_encapsulation, \
+    extended_sequence_numbers, hardware_offload or per_cpu_sas";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Workarounds {
     pub strict_proposals: bool,
     pub split_narrowed_selectors: bool,
     pub force_udp_encapsulation: bool,
+    pub data_path: DataPath,
+}
+
+/// What an SA uses, if the daemon, the kernel and the peer have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct DataPath {
+    pub extended_sequence_numbers: bool,
+    pub hardware_offload: bool,
+    pub per_cpu_sas: bool,
 }
 
 /// The lines of `[vpnagent] workarounds`.
@@ -29,13 +41,27 @@ enum Switch {
     StrictProposals,
     SplitNarrowedSelectors,
     ForceUdpEncapsulation,
+    ExtendedSequenceNumbers,
+    HardwareOffload,
+    PerCpuSas,
 }
 
-impl From<&IpsecOptions> for Workarounds {
-    fn from(options: &IpsecOptions) -> Self {
+impl Workarounds {
+    pub fn of_chassis(options: &IpsecOptions, data_path: DataPath) -> Self {
         let &IpsecOptions { strict_proposals, split_narrowed_selectors, force_udp_encapsulation, .. } =
             options;
-        Self { strict_proposals, split_narrowed_selectors, force_udp_encapsulation }
+        Self { strict_proposals, split_narrowed_selectors, force_udp_encapsulation, data_path }
+    }
+}
+
+impl DataPath {
+    pub(super) fn read(values: &Values) -> Self {
+        let is_on = |name| values.get("vpnagent", name).is_on();
+        Self {
+            extended_sequence_numbers: is_on("extended_sequence_numbers"),
+            hardware_offload: is_on("hardware_offload"),
+            per_cpu_sas: is_on("per_cpu_sas"),
+        }
     }
 }
 
@@ -60,12 +86,10 @@ impl Exceptions {
                     "strict_proposals" => Switch::StrictProposals,
                     "split_narrowed_selectors" => Switch::SplitNarrowedSelectors,
                     "force_udp_encapsulation" => Switch::ForceUdpEncapsulation,
-                    _ => {
-                        return Err((
-                            "strict_proposals, split_narrowed_selectors or force_udp_encapsulation",
-                            word,
-                        ));
-                    }
+                    "extended_sequence_numbers" => Switch::ExtendedSequenceNumbers,
+                    "hardware_offload" => Switch::HardwareOffload,
+                    "per_cpu_sas" => Switch::PerCpuSas,
+                    _ => return Err((SWITCH_NAMES, word)),
                 };
                 let Some(Value::Boolean(is_on)) = Kind::Boolean.parse(value) else {
                     return Err(("NAME=true or NAME=false, with no spaces", word));
@@ -84,6 +108,11 @@ impl Exceptions {
                     Switch::StrictProposals => workarounds.strict_proposals = is_on,
                     Switch::SplitNarrowedSelectors => workarounds.split_narrowed_selectors = is_on,
                     Switch::ForceUdpEncapsulation => workarounds.force_udp_encapsulation = is_on,
+                    Switch::ExtendedSequenceNumbers => {
+                        workarounds.data_path.extended_sequence_numbers = is_on
+                    }
+                    Switch::HardwareOffload => workarounds.data_path.hardware_offload = is_on,
+                    Switch::PerCpuSas => workarounds.data_path.per_cpu_sas = is_on,
                 }
             }
         }

@@ -35,7 +35,7 @@ use self::{
 };
 pub use crate::compat::drivers::{Driver, Events, Site, strongswan};
 use crate::{
-    config::{Additions, DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths},
+    config::{Additions, DriverKind, IpsecDaemon, IpsecOptions, TemplatePaths, Workarounds},
     model::{Notify, RouterId},
     namespace::Sandbox,
 };
@@ -68,7 +68,7 @@ impl AnyDriver {
         });
         let common = Common {
             notify,
-            workarounds: options.into(),
+            workarounds: Workarounds::of_chassis(options, additions.data_path),
             exceptions: additions.workarounds.clone(),
             sandbox,
         };

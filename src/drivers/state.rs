@@ -51,6 +51,8 @@ pub struct Child {
     pub phase: Phase,
     /// An earlier daemon made it, and only the kernel has it.
     pub is_inherited: bool,
+    /// It serves one CPU, beside another child that serves any.
+    pub is_for_one_cpu: bool,
     /// The peer has narrowed the selectors to some protocols or ports.
     pub is_restricted: bool,
     /// The seconds since it was installed. Where the daemon does not say, the supervisor counts them.

@@ -28,6 +28,7 @@ pub(crate) use {
         remove_cgroup,
     },
     xfrm::{
-        InheritedSa, Priority, Retirement, SaId, SettingsDigests, missing_algorithm_for, missing_algorithms,
+        InheritedSa, Priority, Retirement, SaId, SettingsDigests, forget_missing_algorithms,
+        missing_algorithm_for, missing_algorithms,
     },
 };

@@ -77,7 +77,7 @@ fn algorithms() -> Finding {
     const SUBJECT: &str = "kernel";
     match namespace::missing_algorithms(|_| true) {
         Ok(missing) if missing.is_empty() => {
-            Finding::ok(SUBJECT, "ESP works with each of the API's algorithms")
+            Finding::ok(SUBJECT, "it takes an SA with each of the API's algorithms")
         }
         Ok(missing) => Finding::warning(
             SUBJECT,

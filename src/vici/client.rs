@@ -93,7 +93,7 @@ fn frames(stream: UnixStream) -> FramedRead<UnixStream, LengthDelimitedCodec> {
         .length_adjustment(LENGTH_FIELD as isize)
         .num_skip(0)
         .new_codec();
-    FramedRead::with_capacity(stream, codec, 2048)
+    FramedRead::with_capacity(stream, codec, 4096)
 }
 
 impl Client {

@@ -71,8 +71,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn list(self, name: &str) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
-        let mut reader = Reader(self.content(LIST_START, name).unwrap_or_default());
-        iter::from_fn(move || reader.item().ok()).map(text)
+        items(self.content(LIST_START, name).unwrap_or_default())
     }
 
     pub fn section(self, name: &str) -> Option<Self> {
@@ -87,6 +86,44 @@ impl<'a> Section<'a> {
     pub fn names(self) -> impl Iterator<Item = Cow<'a, str>> {
         self.elements().map(|element| text(element.name))
     }
+}
+
+/// A section whose elements have been found once, for reading many of them.
+pub(crate) struct Fields<'a>(Vec<Element<'a>>);
+
+impl<'a> Fields<'a> {
+    pub fn of(section: Section<'a>) -> Self {
+        let mut elements = Vec::with_capacity(32);
+        elements.extend(section.elements());
+        Self(elements)
+    }
+
+    fn content(&self, kind: u8, name: &str) -> &'a [u8] {
+        let found = self.0.iter().find(|element| element.kind == kind && element.name == name.as_bytes());
+        found.map_or(&[], |element| element.content)
+    }
+
+    /// Whatever is missing counts as empty.
+    pub fn text(&self, name: &str) -> Cow<'a, str> {
+        text(self.content(KEY_VALUE, name))
+    }
+
+    pub fn parsed<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name).parse().ok()
+    }
+
+    pub fn list(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+        items(self.content(LIST_START, name))
+    }
+
+    pub fn section(&self, name: &str) -> Section<'a> {
+        Section(self.content(SECTION_START, name))
+    }
+}
+
+fn items(list: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
+    let mut reader = Reader(list);
+    iter::from_fn(move || reader.item().ok()).map(text)
 }
 
 fn text(bytes: &[u8]) -> Cow<'_, str> {

@@ -46,10 +46,33 @@ pub fn check_available(settings: &Settings, available: &BTreeSet<String>) -> Res
     }
 }
 
+/// An older charon refuses a connection that asks for them.
+pub fn has_per_cpu_sas(charon_version: &str, kernel_release: &str) -> bool {
+    let numbers = |text: &str| -> Vec<u32> {
+        text.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse().ok()).collect()
+    };
+    numbers(charon_version) >= vec![6, 0, 2] && numbers(kernel_release) >= vec![6, 13]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{drivers::algorithms::tests::varied, model::examples::settings};
+
+    #[test]
+    fn per_cpu_sas_need_a_new_charon_and_a_new_kernel() {
+        let table = [
+            ("6.0.2", "6.13.0-1-amd64", true),
+            ("6.1.0rc1", "7.0", true),
+            ("6.0.1", "6.16.3+deb14-amd64", false),
+            ("5.9.14", "6.13.0", false),
+            ("6.0.2", "6.2.0-39-generic", false),
+            ("", "", false),
+        ];
+        for (charon, kernel, expected) in table {
+            assert_eq!(has_per_cpu_sas(charon, kernel), expected, "{charon} {kernel}");
+        }
+    }
 
     #[test]
     fn impossible_combinations_are_refused_by_name() {

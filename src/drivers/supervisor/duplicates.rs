@@ -31,7 +31,8 @@ impl Duplicates {
     pub fn has_excess(&self, state: &State) -> bool {
         state.by_traffic().iter().any(|(traffic, twins)| {
             let allowed = self.0.get(traffic).map_or(1, |tolerance| tolerance.allowed);
-            twins.iter().filter(|child| child.phase == Phase::Installed).count() > allowed
+            twins.iter().filter(|child| child.phase == Phase::Installed && !child.is_for_one_cpu).count()
+                > allowed
         })
     }
 
@@ -46,7 +47,7 @@ impl Duplicates {
         self.0.retain(|traffic, _| all.contains_key(traffic));
         let mut surplus = BTreeSet::new();
         for (traffic, mut twins) in all {
-            twins.retain(|child| child.phase != Phase::Replaced);
+            twins.retain(|child| child.phase != Phase::Replaced && !child.is_for_one_cpu);
             let is_settled =
                 |child: &&Child| child.phase == Phase::Installed && child.age >= Some(SETTLED_AGE);
             if twins.len() < 2 || !twins.iter().all(is_settled) || !is_eligible(&traffic) {

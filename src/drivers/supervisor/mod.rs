@@ -1,13 +1,14 @@
 //! Decides what happens to each router's daemon, whichever back end carries it out.
 //!
 //! A pass lists the SAs, applies the configuration if that may have changed, ends SAs, and starts attempts.
-//! This file, `replacement`, `sas` and `watcher` do the I/O. The other files decide, and do none.
+//! This file, `identity`, `replacement`, `sas` and `watcher` do the I/O. The other files decide, and do none.
 
 mod choices;
 mod counters;
 mod duplicates;
 mod explanations;
 mod failures;
+mod identity;
 mod inheritance;
 mod load_plan;
 mod loggers;
@@ -35,7 +36,10 @@ mod watcher;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -43,7 +47,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{choices::Switches, loggers::log, record::Record, replacement::Identity, watcher::Watcher};
+use self::{choices::Switches, identity::Identity, loggers::log, record::Record, watcher::Watcher};
 use super::{
     backend::{Backend, Loaded, RenderInput, Rendered},
     context::{Home, Observations, RouterContext},
@@ -61,6 +65,8 @@ pub struct Supervisor<B> {
     backend: Arc<B>,
     common: Common,
     daemons: Mutex<HashMap<RouterId, Daemon>>,
+    /// Some daemon does without the kernel's ESP. All of them read the same settings.
+    is_esp_in_user_space: AtomicBool,
 }
 
 /// What a supervisor needs, whichever its back end.
@@ -114,11 +120,17 @@ struct Applied {
     deferred: BTreeSet<ConnectionId>,
     /// Why the templates cannot be used.
     fault: Option<String>,
+    is_esp_in_user_space: bool,
 }
 
 impl<B: Backend> Supervisor<B> {
     pub fn new(backend: B, common: Common) -> Self {
-        Self { backend: Arc::new(backend), common, daemons: Mutex::default() }
+        Self {
+            backend: Arc::new(backend),
+            common,
+            daemons: Mutex::default(),
+            is_esp_in_user_space: false.into(),
+        }
     }
 
     pub fn backend(&self) -> &B {
@@ -216,8 +228,10 @@ impl<B: Backend> Supervisor<B> {
             daemons.get(&job.id).filter(|daemon| daemon.is_current && daemon.watcher.is_running())?;
         let applied = daemon.applied.clone()?;
         let can_load = |&id: &ConnectionId| !state.is_up(id) || job.orders.contains(&(id, Order::Close));
-        let must_apply =
-            job.depth == Depth::Full || applied.fault.is_some() || applied.deferred.iter().any(can_load);
+        let must_apply = job.depth == Depth::Full
+            || applied.fault.is_some()
+            || applied.is_esp_in_user_space != self.is_esp_in_user_space.load(Ordering::Relaxed)
+            || applied.deferred.iter().any(can_load);
         (!must_apply).then_some(applied)
     }
 
@@ -255,6 +269,8 @@ impl<B: Backend> Supervisor<B> {
         let chosen = choices::settle(&mut selection, &sas, &record.choices, &switches, B::ABILITIES);
         select::mark_loaded(&mut selection, previous.as_ref().map(|previous| &*previous.selection), &sas);
         select::set_workarounds(&mut selection, self.common.workarounds, &self.common.exceptions);
+        let is_esp_in_user_space = self.is_esp_in_user_space.load(Ordering::Relaxed);
+        select::limit_data_path(&mut selection, is_esp_in_user_space);
 
         let required = select::in_service(&selection, &record);
         let rendered = self
@@ -324,7 +340,8 @@ impl<B: Backend> Supervisor<B> {
             log!(info, B, "driver", "took over the running {}", B::DAEMON);
         }
         let (selection, unlisted) = (Arc::new(selection), loaded.unlisted);
-        let applied = Arc::new(Applied { selection, unlisted, deferred, fault: rendered.fault });
+        let applied =
+            Arc::new(Applied { selection, unlisted, deferred, fault: rendered.fault, is_esp_in_user_space });
         if let Some(daemon) = self.daemons.lock().get_mut(&job.id) {
             daemon.watcher.set_selection(applied.selection.clone());
             daemon.applied = Some(applied.clone());

@@ -1,24 +1,21 @@
 //! The part of a pass that replaces a daemon: whether it must go, and what becomes of its SAs.
 
-use std::{
-    sync::OnceLock,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Daemon, Supervisor, inheritance, loggers::log};
+use super::{Supervisor, inheritance, loggers::log};
 use crate::{
     drivers::{
-        backend::{Backend, Silent, plain_version},
+        backend::{Backend, Silent},
         context::{Home, RouterContext},
         selection::Selection,
         state::State,
     },
-    model::{DaemonDetails, Depth, IkeVersion, Invalid, Job, RouterId, Settings},
-    namespace::{self, Inspection, Retirement},
+    model::{Job, RouterId},
+    namespace::{self, Retirement},
 };
 
 /// A daemon is hung if it stays silent this much longer without wanting the CPU.
@@ -26,13 +23,6 @@ const HUNG_AFTER: Duration = Duration::from_secs(15);
 /// One that is busy all this time without answering is in a loop.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_millis(500);
-
-/// What does not change while a daemon runs.
-pub(super) struct Identity {
-    version: String,
-    inspection: Inspection,
-    lacks_ikev1: OnceLock<bool>,
-}
 
 impl<B: Backend> Supervisor<B> {
     /// Has the next full pass replace the router's daemon. Returns false if there is none.
@@ -128,62 +118,6 @@ impl<B: Backend> Supervisor<B> {
         match home.namespace.set_settings_digests(digests.clone()).await {
             Ok(()) => drop(self.with_daemon(job.id, |daemon| daemon.noted = digests)),
             Err(error) => log!(warn, B, "driver", "{error:#}"),
-        }
-    }
-
-    /// Reads what does not change, once for each daemon. A failure costs only the details.
-    pub(super) async fn identify(&self, home: &Home) {
-        let router = home.namespace.router();
-        if self.with_daemon(router, |daemon| daemon.identity.is_some()) != Some(false) {
-            return;
-        }
-        let Ok(Some(inspection)) = Inspection::of(&home.namespace).await else { return };
-        let Ok(said) = self.backend.version(home).await else { return };
-        let identity = Identity { version: plain_version(&said), inspection, lacks_ikev1: OnceLock::new() };
-        self.with_daemon(router, |daemon| daemon.identity = Some(identity));
-    }
-
-    /// Returns why the router's daemon, or the kernel, will never make an SA with these settings.
-    pub(super) async fn why_impossible(&self, job: &Job, settings: &Settings) -> Option<Invalid> {
-        if settings.ike.version == IkeVersion::V1
-            && let Some(why) = self.why_no_ikev1(job.id)
-        {
-            return Some(why);
-        }
-        let missing = namespace::missing_algorithm_for(&settings.ipsec, job.depth == Depth::Full).await?;
-        let uses_kernel = |daemon: &mut Daemon| {
-            Some(!B::encrypts_by_itself(&daemon.identity.as_ref()?.inspection.present_files()))
-        };
-        self.with_daemon(job.id, uses_kernel)??.then(|| {
-            let cure = "choose another in the IPsec policy, or install the kernel's module for it";
-            Invalid(format!("this chassis's kernel cannot do {missing}; {cure}"))
-        })
-    }
-
-    /// A charon without IKEv1 loads the connection, and says nothing of it.
-    fn why_no_ikev1(&self, router: RouterId) -> Option<Invalid> {
-        let ask = |daemon: &mut Daemon| {
-            let Identity { version, inspection, lacks_ikev1 } = daemon.identity.as_ref()?;
-            lacks_ikev1.get_or_init(|| B::lacks_ikev1(&inspection.present_files())).then(|| {
-                let cure = "use IKEv2 in the IKE policy, or install a build that has IKEv1";
-                Invalid(format!("this {} {version} was built without IKEv1; {cure}", B::DAEMON))
-            })
-        };
-        self.with_daemon(router, ask).flatten()
-    }
-
-    pub(super) fn describe(&self, Identity { version, inspection, .. }: &Identity) -> DaemonDetails {
-        let replaced_files: Vec<_> =
-            inspection.replaced_files().map(|path| path.display().to_string()).collect();
-        let predates_sandbox = self.common.sandbox.is_some() && inspection.missing_walls.is_none();
-        DaemonDetails {
-            program: B::DAEMON.into(),
-            version: version.clone(),
-            pid: inspection.pid.as_raw(),
-            stale: predates_sandbox || !replaced_files.is_empty(),
-            replaced_files,
-            sandboxed: inspection.missing_walls.is_some(),
-            missing_walls: inspection.missing_walls.clone().unwrap_or_default(),
         }
     }
 }

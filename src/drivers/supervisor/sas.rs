@@ -105,13 +105,7 @@ impl<B: Backend> Supervisor<B> {
         }
         self.with_daemon(job.id, |daemon| self.follow_up(daemon, job, selection, &carrying, now));
         let mut observations = observe::<B>(selection, &carrying);
-        for (id, running) in &selection.running {
-            if observations.get(id) == Some(&Observed::Down)
-                && let Some(why) = self.why_impossible(job, &running.tunnel.settings).await
-            {
-                observations.insert(*id, Observed::Refused(why));
-            }
-        }
+        self.refuse_impossible(job, selection, &mut observations).await;
         Ok(observations)
     }
 

@@ -14,7 +14,7 @@ use crate::{
         spelling::Sent,
         state::State,
     },
-    model::{ConnectionId, Identity, Invalid, Job, Router, Settings, Tunnel, Wanted},
+    model::{ConnectionId, Identity, IkeVersion, Invalid, Job, Protocol, Router, Settings, Tunnel, Wanted},
 };
 
 /// A connection's claim to its two identities, the strongest first.
@@ -121,8 +121,21 @@ pub fn set_workarounds(selection: &mut Selection, chassis: Workarounds, exceptio
         shared.force_udp_encapsulation |= running.workarounds.force_udp_encapsulation;
     }
     for running in selection.running.values_mut() {
-        let split_narrowed_selectors = running.workarounds.split_narrowed_selectors;
-        running.workarounds = Workarounds { split_narrowed_selectors, ..of_peer[&running.ike_name] };
+        let Workarounds { split_narrowed_selectors, data_path, .. } = running.workarounds;
+        running.workarounds =
+            Workarounds { split_narrowed_selectors, data_path, ..of_peer[&running.ike_name] };
+    }
+}
+
+/// Takes back what a connection's protocols do not have. charon's own ESP would agree to extended sequence numbers,
+/// and then fail to install the SA.
+pub fn limit_data_path(selection: &mut Selection, is_esp_in_user_space: bool) {
+    for running in selection.running.values_mut() {
+        let (settings, data_path) = (&running.tunnel.settings, &mut running.workarounds.data_path);
+        let is_v2 = settings.ike.version == IkeVersion::V2;
+        data_path.hardware_offload &= settings.ipsec.protocol == Protocol::Esp && !is_esp_in_user_space;
+        data_path.extended_sequence_numbers &= is_v2 && !is_esp_in_user_space;
+        data_path.per_cpu_sas &= is_v2 && !is_esp_in_user_space;
     }
 }
 

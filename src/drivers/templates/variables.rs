@@ -122,6 +122,8 @@ fn connection(job: &Job, id: ConnectionId, running: &Running, dialect: &Dialect)
             "strict_proposals": running.workarounds.strict_proposals,
             "split_narrowed_selectors": running.workarounds.split_narrowed_selectors,
             "force_udp_encapsulation": running.workarounds.force_udp_encapsulation,
+            "extended_sequence_numbers": running.workarounds.data_path.extended_sequence_numbers,
+            "hardware_offload": running.workarounds.data_path.hardware_offload,
         },
     });
     if let Some(known) = job.router.connections.get(&id) {

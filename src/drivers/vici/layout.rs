@@ -19,6 +19,8 @@ use crate::{
 pub struct Layout<'a> {
     /// The key is the name of the VICI connection.
     pub peers: BTreeMap<String, Vec<Member<'a>>>,
+    /// This charon and its kernel can make an SA for each CPU.
+    pub has_per_cpu_sas: bool,
 }
 
 #[derive(Clone)]

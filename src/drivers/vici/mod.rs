@@ -53,6 +53,11 @@ impl Vici {
         let available =
             algorithms.root().sections().flat_map(|(_, kind)| kind.names()).map(Into::into).collect();
         let (mut layout, mut refusals) = (Layout::default(), Refusals::new());
+        if selection.running.values().any(|running| running.workarounds.data_path.per_cpu_sas) {
+            let about = client.command("version", &Request::default()).await?;
+            layout.has_per_cpu_sas =
+                limits::has_per_cpu_sas(&about.root().text("version"), &about.root().text("release"));
+        }
         for (&id, running) in &selection.running {
             if let Err(why) = limits::check_available(&running.tunnel.settings, &available) {
                 refusals.insert(id, why);

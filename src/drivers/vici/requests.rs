@@ -2,7 +2,7 @@
 
 use super::layout::{Layout, Member};
 use crate::{
-    config::Workarounds,
+    config::{DataPath, Workarounds},
     drivers::{algorithms, selection::IkeTimers, spelling::Spelled, state::Definition},
     model::{DpdAction, Identity, IkeVersion, Protocol, Tunnel},
     vici::Request,
@@ -10,6 +10,8 @@ use crate::{
 
 /// The kernel stops sending when an SA has used up its 2^32 sequence numbers. charon ends the SA a tenth past this.
 const REKEY_PACKETS: u32 = 3_600_000_000;
+/// With `esp4_offload` the kernel counts up to 64 kB as one packet. IKEv1 would propose this limit to the peer.
+const REKEY_BYTES: u64 = 2_000_000_000_000;
 
 /// The type is spelled out and the text sent as hex, so that charon guesses and interprets nothing.
 fn identity(identity: &Spelled) -> String {
@@ -54,8 +56,9 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member]) -> Request {
         .filter(|(_, member)| is_lookalike(&member.running.tunnel))
         .map(|&(_, member)| (member, false));
     let children = members.iter().map(|member| (member, member.is_in_use())).chain(borrowed);
-    let children =
-        children.fold(Request::default(), |all, (member, is_own)| add_children(all, member, is_own));
+    let children = children.fold(Request::default(), |all, (member, is_own)| {
+        add_children(all, member, is_own, layout.has_per_cpu_sas)
+    });
 
     let renewal = lifetime.seconds() - lifetime.margin();
     // IKEv2 rekeys, which loses no packet. IKEv1 can only authenticate again.
@@ -88,16 +91,18 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member]) -> Request {
     Request::default().with_section(name, settings)
 }
 
-fn add_children(mut all: Request, member: &Member, is_own: bool) -> Request {
+fn add_children(mut all: Request, member: &Member, is_own: bool, has_per_cpu_sas: bool) -> Request {
     let tunnel = &member.running.tunnel;
-    let ipsec = &tunnel.settings.ipsec;
+    let (ipsec, workarounds) = (&tunnel.settings.ipsec, member.running.workarounds);
     let traffic_initiates = is_own && tunnel.initiates() && tunnel.settings.dpd.action != DpdAction::Clear;
     let child = |definition: &Definition, trap: bool| {
         let kind = if ipsec.protocol == Protocol::Ah { "ah_proposals" } else { "esp_proposals" };
-        Request::default()
+        let DataPath { extended_sequence_numbers, hardware_offload, per_cpu_sas } = workarounds.data_path;
+        let sequence_numbers = if extended_sequence_numbers { "-esn-noesn" } else { "" };
+        let mut child = Request::default()
             .with_list("local_ts", &definition.local)
             .with_list("remote_ts", &definition.remote)
-            .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec), member.running.workarounds))
+            .with_list(kind, proposals(algorithms::ipsec_proposal(ipsec) + sequence_numbers, workarounds))
             .with("mode", tunnel.encapsulation())
             .with("life_time", ipsec.lifetime.seconds())
             .with("rekey_time", ipsec.lifetime.seconds() - ipsec.lifetime.margin())
@@ -105,7 +110,18 @@ fn add_children(mut all: Request, member: &Member, is_own: bool) -> Request {
             .with("rekey_packets", REKEY_PACKETS)
             .with("start_action", if trap { "trap" } else { "none" })
             // Only the agent starts over, or SAs would pile up.
-            .with("dpd_action", "clear")
+            .with("dpd_action", "clear");
+        if tunnel.settings.ike.version == IkeVersion::V2 {
+            child = child.with("rekey_bytes", REKEY_BYTES);
+        }
+        if hardware_offload {
+            child = child.with("hw_offload", "auto");
+        }
+        // The kernel asks for each CPU's SA through the trap.
+        if per_cpu_sas && trap && has_per_cpu_sas {
+            child = child.with("per_cpu_sas", "yes");
+        }
+        child
     };
     if let Some(combined) = &member.combined {
         all = all.with_section(&combined.name, child(combined, traffic_initiates));

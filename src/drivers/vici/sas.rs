@@ -6,11 +6,12 @@ use crate::drivers::{
     charon::{phase, selector},
     state::{Algorithms, Child, Definition, Ike, State},
 };
-use crate::vici::{Message, Section};
+use crate::vici::{Fields, Message, Section};
 
 pub fn parse(listed: &[Message]) -> Result<State, Unreadable> {
     let mut state = State::default();
     for (name, ike) in listed.iter().map(Message::root).flat_map(Section::sections) {
+        let ike = &Fields::of(ike);
         let (id, status) = (number(ike, "uniqueid"), ike.text("state"));
         if status.is_empty() {
             return Err(Unreadable("an IKE SA has no state"));
@@ -27,9 +28,8 @@ pub fn parse(listed: &[Message]) -> Result<State, Unreadable> {
             age: Some(number(ike, "established")),
         });
         if !matches!(&*status, "DELETING" | "DESTROYING") {
-            let children = ike.section("child-sas").into_iter().flat_map(Section::sections);
-            for (_, sa) in children {
-                state.children.extend(child(ike, sa)?);
+            for (_, sa) in ike.section("child-sas").sections() {
+                state.children.extend(child(ike, &Fields::of(sa))?);
             }
         }
     }
@@ -37,7 +37,7 @@ pub fn parse(listed: &[Message]) -> Result<State, Unreadable> {
 }
 
 /// Returns `None` for a child that carries no traffic.
-fn child(ike: Section, sa: Section) -> Result<Option<Child>, Unreadable> {
+fn child(ike: &Fields, sa: &Fields) -> Result<Option<Child>, Unreadable> {
     let is_v1 = ike.text("version") == "1";
     let Some(phase) = phase(&sa.text("state"), is_v1)? else { return Ok(None) };
     let side = |name| sa.list(name).flat_map(|text| selector(&text)).collect();
@@ -49,6 +49,7 @@ fn child(ike: Section, sa: Section) -> Result<Option<Child>, Unreadable> {
         is_v1,
         phase,
         is_inherited: false,
+        is_for_one_cpu: !sa.text("cpu").is_empty(),
         is_restricted: sa.list("local-ts").chain(sa.list("remote-ts")).any(|text| text.contains('[')),
         age: sa.parsed("install-time"),
         had_own_exchange: false,
@@ -64,11 +65,11 @@ fn child(ike: Section, sa: Section) -> Result<Option<Child>, Unreadable> {
     }))
 }
 
-fn number(sa: Section, name: &str) -> u64 {
+fn number(sa: &Fields, name: &str) -> u64 {
     sa.parsed(name).unwrap_or(0)
 }
 
-fn algorithms(sa: Section) -> Algorithms {
+fn algorithms(sa: &Fields) -> Algorithms {
     let suite = Suite {
         cipher: sa.text("encr-alg").into(),
         key_bits: sa.parsed("encr-keysize"),

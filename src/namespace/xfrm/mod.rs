@@ -17,7 +17,7 @@ use self::socket::Xfrm;
 pub use self::{
     digests::SettingsDigests,
     inherited::{InheritedSa, Priority, Retirement, SaId},
-    trial::{missing_among as missing_algorithms, missing_for as missing_algorithm_for},
+    trial::{forget_missing_algorithms, missing_algorithm_for, missing_algorithms},
 };
 use super::netns::Namespace;
 

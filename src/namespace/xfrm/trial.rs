@@ -36,19 +36,25 @@ const AH: &str = "ah";
 /// What each trial has found. A kernel that takes no ESP SA at all counts as lacking nothing.
 static WORKS: Mutex<BTreeMap<&str, bool>> = Mutex::new(BTreeMap::new());
 
-/// Returns the API's name of something that the policy needs and the kernel lacks. `is_fresh` asks again about what
-/// was missing before, since its module may have been installed.
-pub async fn missing_for(policy: &IpsecPolicy, is_fresh: bool) -> Option<&'static str> {
+/// Has the kernel asked again about what was missing, since its module may have been installed.
+pub fn forget_missing_algorithms() {
+    WORKS.lock().retain(|_, works| *works);
+}
+
+/// Returns the API's name of something that the policy needs and the kernel lacks.
+pub async fn missing_algorithm_for(policy: &IpsecPolicy) -> Option<&'static str> {
     let needed = needed_by(policy);
-    let is_open = |name: &&str| WORKS.lock().get(name).is_none_or(|&works| is_fresh && !works);
-    let open: Vec<_> = needed.iter().copied().filter(is_open).collect();
+    let mut known = WORKS.lock().clone();
+    let open: Vec<_> = needed.iter().copied().filter(|name| !known.contains_key(name)).collect();
     if !open.is_empty() {
         let tried = open.clone();
-        let trial = in_scratch_namespace(move || Ok(missing_among(|name| tried.contains(&name))?));
+        let trial = in_scratch_namespace(move || Ok(missing_algorithms(|name| tried.contains(&name))?));
         let missing = trial.await.unwrap_or_default();
-        WORKS.lock().extend(open.into_iter().map(|name| (name, !missing.contains(&name))));
+        let found = open.into_iter().map(|name| (name, !missing.contains(&name)));
+        known.extend(found.clone());
+        WORKS.lock().extend(found);
     }
-    needed.into_iter().find(|name| WORKS.lock().get(name) == Some(&false))
+    needed.into_iter().find(|name| !known[name])
 }
 
 /// Leaves out AES with SHA-256, which every trial begins with.
@@ -70,7 +76,7 @@ fn needed_by(policy: &IpsecPolicy) -> Vec<&'static str> {
 }
 
 /// Returns the API's names. It fails if even AES with SHA-256 does not work. The SAs stay in the thread's namespace.
-pub fn missing_among(is_wanted: impl Fn(&'static str) -> bool) -> io::Result<Vec<&'static str>> {
+pub fn missing_algorithms(is_wanted: impl Fn(&'static str) -> bool) -> io::Result<Vec<&'static str>> {
     let (xfrm, mut spi) = (Xfrm::open()?, 0x1000);
     let mut add = |proto, nlas| {
         spi += 1;

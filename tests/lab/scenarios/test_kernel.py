@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Pinger, Tunnel, counted, established, kill, sh, soon, spis, throughout, transfer
+from lab import Pinger, Tunnel, counted, established, kill, renegotiated, sh, soon, spis, throughout, transfer
 from lab.traffic import drops, held_back
 
 pytestmark = pytest.mark.kernel
@@ -116,6 +116,31 @@ def test_an_sa_is_renewed_before_its_sequence_numbers_run_out(tenant, vm, versio
     state = sh("gw1", f"ip -s -n {tenant.namespace} xfrm state").stdout
     limits = re.findall(r"soft (\S+)\(packets\), hard (\S+)\(packets\)", state)
     assert len(limits) >= 2 and all(2**29 < int(soft) < int(hard) < 2**32 for soft, hard in limits), limits
+    if version == "v2":
+        # With esp4_offload, the kernel counts merged TCP segments as one packet.
+        limits = re.findall(r"soft (\S+)\(bytes\), hard (\S+)\(bytes\)", state)
+        assert len(limits) >= 2 and all(2**38 < int(soft) < int(hard) < 536 * 2**32 for soft, hard in limits), limits
+
+
+def has_extended_sequence_numbers(tenant):
+    flags = re.findall(r"replay-window \d+ (?:flag (.*))?", xfrm_state(tenant))
+    assert flags
+    return all("esn" in each.split() for each in flags)
+
+
+@pytest.mark.parametrize("peer_takes, expected", [("-esn", True), ("-noesn", False)])
+def test_extended_sequence_numbers_are_used_if_the_peer_has_them(agent, tenant, vm, peer_takes, expected):
+    tunnel = established(Tunnel(tenant, esp_proposal=f"aes128-sha256-modp2048{peer_takes}"), vm)
+    assert has_extended_sequence_numbers(tenant) == expected
+    renegotiated(tunnel, tunnel.rekey_from_site)
+    soon(lambda: tunnel.carries(vm), "the next SA carries traffic")
+    assert has_extended_sequence_numbers(tenant) == expected and not agent.warnings(tunnel)
+
+
+def test_the_data_paths_options_cost_no_tunnel_where_they_cannot_work(reconfigure, tenant, vm):
+    reconfigure("[vpnagent]\nextended_sequence_numbers = false\nhardware_offload = true\nper_cpu_sas = true\n")
+    established(Tunnel(tenant, esp_proposal="aes128-sha256-modp2048-esn-noesn"), vm)
+    assert not has_extended_sequence_numbers(tenant) and "offload" not in xfrm_state(tenant)
 
 
 def test_an_algorithm_that_the_kernel_lacks_is_an_error_until_it_is_installed(agent, tunnel, tenant, vm):

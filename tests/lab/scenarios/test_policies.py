@@ -5,6 +5,12 @@ import pytest
 from lab import Tunnel, api, established, lossless, soon, spis, throughout
 
 
+@pytest.mark.driver("vici", "starter")
+def test_a_peer_that_prefers_extended_sequence_numbers_gets_an_sa(tenant, vm):
+    """charon's own ESP lacks them, and would agree to them if they were offered."""
+    established(Tunnel(tenant, esp_proposal="aes128-sha256-modp2048-esn-noesn"), vm)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -1,6 +1,10 @@
 //! What the SAs' counters and ages lead to.
 
 use super::*;
+use crate::{
+    config::{DataPath, Exceptions, Workarounds},
+    drivers::supervisor::select::{limit_data_path, set_workarounds},
+};
 
 #[test]
 fn of_two_settled_twins_one_goes() {
@@ -32,6 +36,40 @@ fn a_peer_that_makes_its_duplicate_again_may_keep_it() {
         ended.len()
     };
     assert_eq!([20, 30, 40].map(&mut ended_after_adding), [1, 0, 1]);
+}
+
+#[test]
+fn the_sas_of_single_cpus_are_no_duplicates() {
+    let (Pass { selection, .. }, mut state) = established(&[settings(1)], VICI);
+    let for_one_cpu = |id| Child { id, age: Some(50), is_for_one_cpu: true, ..state.children[0].clone() };
+    let further = [20, 30].map(for_one_cpu);
+    state.children.extend(further);
+    assert_eq!(Memory::default().surplus(&selection, &state, Instant::now()), [].into());
+    assert!(!Memory::default().needs_pass(&state));
+}
+
+#[test]
+fn the_data_path_uses_only_what_the_protocols_and_the_kernel_have() {
+    let all = DataPath { extended_sequence_numbers: true, hardware_offload: true, per_cpu_sas: true };
+    let table = [
+        (IkeVersion::V2, Protocol::Esp, false, all),
+        (IkeVersion::V2, Protocol::Ah, false, DataPath { hardware_offload: false, ..all }),
+        (IkeVersion::V1, Protocol::Esp, false, DataPath { hardware_offload: true, ..DataPath::default() }),
+        (IkeVersion::V2, Protocol::Esp, true, DataPath::default()),
+    ];
+    for (version, protocol, is_esp_in_user_space, expected) in table {
+        let mut settings = settings(1);
+        (settings.ike.version, settings.ipsec.protocol) = (version, protocol);
+        let mut selection = selection(&[settings]);
+        let chassis = Workarounds { data_path: all, ..Workarounds::default() };
+        set_workarounds(&mut selection, chassis, &Exceptions::default());
+        limit_data_path(&mut selection, is_esp_in_user_space);
+        assert_eq!(
+            selection.running[&connection_id(1)].workarounds.data_path,
+            expected,
+            "{version} {protocol}"
+        );
+    }
 }
 
 /// Lists the SAs whenever the watcher would, for two hours. Returns the seconds at which they were renewed, and
