@@ -1,10 +1,11 @@
 //! Which of the packets that cross the external port belong to IPsec, in nftables' words. No I/O.
+//!
+//! Comparing a port's name costs more than any other test here, so it comes last in a rule.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use super::firewall::{family, set};
 use crate::model::Subnets;
 
 pub enum Boundary {
@@ -35,7 +36,7 @@ impl Boundary {
     /// Returns rules that apply `action` to what would leave in the clear.
     pub fn clear_out(&self, action: &str) -> String {
         match self {
-            Self::Everything => format!("        oifname \"vg*\" rt ipsec missing {action}\n"),
+            Self::Everything => format!("        rt ipsec missing oifname \"vg*\" {action}\n"),
             Self::Pairs { outward, .. } => {
                 rules(outward, &format!("oifname \"qg-*\" rt ipsec missing {action}"))
             }
@@ -45,10 +46,20 @@ impl Boundary {
     /// Returns rules that apply `action` to what has arrived in the clear.
     pub fn clear_in(&self, action: &str) -> String {
         match self {
-            Self::Everything => format!("        iifname \"vg*\" meta ipsec missing {action}\n"),
+            Self::Everything => format!("        meta ipsec missing iifname \"vg*\" {action}\n"),
             Self::Pairs { inward, .. } => {
                 rules(inward, &format!("iifname \"qg-*\" meta ipsec missing {action}"))
             }
+        }
+    }
+
+    /// Returns rules like `tunnelled` for packets that cannot be in the clear, so that they need meet no other rule.
+    pub fn shortcuts(&self, action_out: &str, action_in: &str) -> String {
+        match self {
+            Self::Everything => format!(
+                "        rt ipsec exists iifname \"vr*\" {action_out}\n        meta ipsec exists oifname \"vr*\" {action_in}\n"
+            ),
+            Self::Pairs { .. } => String::new(),
         }
     }
 
@@ -65,6 +76,16 @@ impl Boundary {
 
 pub fn rules(conditions: &[String], rest: &str) -> String {
     conditions.iter().map(|condition| format!("        {condition} {rest}\n")).collect()
+}
+
+pub fn family(subnets: &Subnets) -> &'static str {
+    if subnets.is_ipv6() { "ip6" } else { "ip" }
+}
+
+/// nft refuses a set whose members overlap.
+pub fn set(subnets: &[IpNet]) -> String {
+    let members: Vec<_> = IpNet::aggregate(&subnets.to_vec()).iter().map(IpNet::to_string).collect();
+    format!("{{ {} }}", members.join(", "))
 }
 
 #[cfg(test)]

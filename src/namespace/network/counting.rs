@@ -6,10 +6,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use ipnet::IpNet;
 
-use super::{
-    boundary::Boundary,
-    firewall::{family, set},
-};
+use super::boundary::{Boundary, family, set};
 use crate::model::{ConnectionId, Discard, Job, Tunnel, Wanted, is_any_peer, overlap};
 
 /// A later format of the counters' names must take another table.
@@ -61,6 +58,10 @@ pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
         let listed: String =
             shared.iter().map(|&(id, tunnel)| format!("        {}\n", way.rule(id, tunnel, ""))).collect();
         let _ = write!(chains, "    chain count_{name} {{\n{listed}    }}\n");
+        // The chains are numbered, so that those of deleted connections do not pile up.
+        for (number, (id, _)) in alone.iter().enumerate() {
+            let _ = writeln!(chains, "    chain {name}_{number} {{ counter name \"{name}_{id}\" accept; }}");
+        }
         for &(id, tunnel) in
             shared.iter().rev().filter(|(id, tunnel)| overlapping.contains(id) && !is_any_peer(tunnel.peer))
         {
@@ -76,7 +77,8 @@ pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
     // This hook comes just before the firewall's, whose two conditions it repeats.
     let (clear_in, clear_out) = (Discard::ClearIn, Discard::ClearOut);
     let count = |counter| format!("counter name \"{counter}\" accept");
-    let sorting = boundary.clear_out(&count(clear_out))
+    let sorting = boundary.shortcuts("goto count_out", "goto count_in")
+        + &boundary.clear_out(&count(clear_out))
         + &boundary.clear_in(&count(clear_in))
         + &boundary.tunnelled("goto count_out", "goto count_in");
     let maps: String = WAYS.iter().map(|way| way.maps(&alone)).collect();
@@ -116,24 +118,19 @@ fn overlapping(running: &[(ConnectionId, &Tunnel)]) -> BTreeSet<ConnectionId> {
 }
 
 impl Way {
-    /// Returns each family's map, with a chain for each connection. One lookup finds the counter, however many there are.
+    /// Returns each family's map, which leads to each connection's chain. One lookup finds the counter, however many there are.
     ///
     /// The maps are named and use `typeof`, because any other map from nft 1.1.2 or later crashes an older nft.
-    /// The chains are numbered, so that those of deleted connections do not pile up.
     fn maps(&self, connections: &[(ConnectionId, &Tunnel)]) -> String {
         let (name, peer) = (self.name, self.peer);
         let mut script = String::new();
         for ip in ["ip", "ip6"] {
             let mut elements = Vec::new();
-            for (number, (id, tunnel)) in connections.iter().enumerate() {
+            for (number, (_, tunnel)) in connections.iter().enumerate() {
                 let subnets = &tunnel.settings.subnets;
                 if family(subnets) == ip {
-                    let chain = format!("{name}_{number}");
-                    let _ = writeln!(script, "add chain inet {TABLE} {chain}");
-                    let _ =
-                        writeln!(script, "add rule inet {TABLE} {chain} counter name \"{name}_{id}\" accept");
                     let peers = IpNet::aggregate(&subnets.peer().to_vec());
-                    elements.extend(peers.iter().map(|subnet| format!("{subnet} : goto {chain}")));
+                    elements.extend(peers.iter().map(|subnet| format!("{subnet} : goto {name}_{number}")));
                 }
             }
             // nft 1.0.6 sends a new map with its elements, so their chains must come first.

@@ -3,11 +3,14 @@
 use std::{collections::BTreeMap, fmt::Write, io, path::Path};
 
 use anyhow::{Context, Result};
-use ipnet::IpNet;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use sha2::{Digest, Sha256};
 
-use super::{boundary::Boundary, counters, mtu, optional_rules::Optional};
+use super::{
+    boundary::{Boundary, family, set},
+    counters, mtu,
+    optional_rules::Optional,
+};
 use crate::{
     model::{Router, Subnets, Tunnel},
     namespace::{netlink, netns::Namespace, nft, packet_queue},
@@ -96,16 +99,6 @@ fn in_place(chains: &str) -> String {
     let names = outline.iter().filter_map(|line| line.strip_prefix("chain ")?.strip_suffix(" {"));
     let emptying: String = names.map(|name| format!("flush chain inet neutron_vpn {name}\n")).collect();
     table(&(outline.join("\n") + "\n")) + &emptying + &table(chains)
-}
-
-pub fn family(subnets: &Subnets) -> &'static str {
-    if subnets.is_ipv6() { "ip6" } else { "ip" }
-}
-
-/// nft refuses a set whose members overlap.
-pub fn set(subnets: &[IpNet]) -> String {
-    let members: Vec<_> = IpNet::aggregate(&subnets.to_vec()).iter().map(IpNet::to_string).collect();
-    format!("{{ {} }}", members.join(", "))
 }
 
 /// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.

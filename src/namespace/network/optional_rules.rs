@@ -5,9 +5,8 @@ use std::fmt::Write;
 use ipnet::IpNet;
 
 use super::{
-    boundary::{self, Boundary},
+    boundary::{self, Boundary, family, set},
     counting,
-    firewall::{family, set},
 };
 use crate::{
     model::{Discard, Job, Profile, Tunnel, is_any_peer},
@@ -97,8 +96,9 @@ fn floods(tunnels: &[Tunnel]) -> String {
 ///
 /// `arrival` matches the packets that are for the daemon.
 fn esp_in_udp(arrival: &[String]) -> String {
-    let steering =
-        boundary::rules(arrival, "udp dport 4500 @th,64,32 != 0 meta ipsec missing jump to_holder");
+    // Nearly every packet fails at the port, so that is tested first.
+    let conditions: Vec<_> = arrival.iter().map(|condition| format!("udp dport 4500 {condition}")).collect();
+    let steering = boundary::rules(&conditions, "@th,64,32 != 0 meta ipsec missing jump to_holder");
     let [ipv4, ipv6] = nat_port::ADDRESSES;
     format!(
         r#"    chain esp_in_udp {{
