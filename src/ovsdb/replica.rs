@@ -179,7 +179,8 @@ impl Row {
 
     pub(crate) fn entry(&self, column: &str, key: &str) -> Option<&str> {
         let Datum::Map(pairs) = self.datum(column)? else { return None };
-        match pairs.get(&Atom::Text(key.into()))? {
+        // These maps are short, and a lookup would need a copy of the key.
+        match pairs.iter().find(|(each, _)| matches!(each, Atom::Text(text) if **text == *key))?.1 {
             Atom::Text(text) => Some(text),
             _ => None,
         }

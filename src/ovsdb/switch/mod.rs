@@ -1,5 +1,6 @@
 //! The local Open vSwitch database: the chassis's name, and the agent's ports.
 
+mod pace;
 mod queue;
 mod task;
 mod view;

@@ -67,8 +67,8 @@ impl Queue {
         self.requests.push(request);
     }
 
-    /// Answers the requests that need nothing more, and returns the next transaction, if one is due.
-    pub fn advance(&mut self, view: &View) -> Option<Vec<Value>> {
+    /// Answers the requests that need nothing more, and returns the next transaction, if one is due and `may_send`.
+    pub fn advance(&mut self, view: &View, may_send: bool) -> Option<Vec<Value>> {
         if self.requests.iter().any(|request| request.in_flight) {
             return None;
         }
@@ -85,7 +85,7 @@ impl Queue {
             if !waits {
                 match request.plan(view, slot) {
                     Ok(operations) if !operations.is_empty() => {
-                        if transaction.is_empty() || !(full || request.refusal.is_some()) {
+                        if may_send && (transaction.is_empty() || !(full || request.refusal.is_some())) {
                             transaction.extend(operations);
                             full = request.refusal.is_some();
                             request.in_flight = true;

@@ -2,11 +2,15 @@
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
 use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
+    pace::Pace,
     queue::{Queue, Request},
     view::{SharedView, View},
 };
@@ -72,7 +76,7 @@ impl Task {
             let (mut session, replica) =
                 dialer.connect(|cause| self.send_event(SwitchEvent::Disconnected(cause))).await;
             self.adopt(replica);
-            let Err(error) = self.serve(&mut session).await;
+            let Err(error) = self.serve(&mut session, Pace::new(timeout)).await;
             self.view.lock().connected = false;
             while self.inbox.try_recv().is_ok() {}
             self.send_event(SwitchEvent::Disconnected(dialer.lost(session, &error)));
@@ -93,14 +97,20 @@ impl Task {
         self.announce_connected(&view);
     }
 
-    async fn serve(&mut self, session: &mut Session) -> Result<std::convert::Infallible, Error> {
+    async fn serve(
+        &mut self,
+        session: &mut Session,
+        mut pace: Pace,
+    ) -> Result<std::convert::Infallible, Error> {
         let mut queue = Queue::default();
+        let mut paused_until = None;
         loop {
             tokio::select! {
                 event = session.next() => match event? {
                     Event::Update(update) => self.update(&update)?,
                     Event::Transacted(outcome) => queue.finish_transaction(&self.view.lock(), outcome.map(drop)),
                 },
+                () = sleep_until(paused_until.unwrap_or_else(Instant::now)), if paused_until.is_some() => paused_until = None,
                 Some(request) = self.inbox.recv() => {
                     queue.push(request);
                     // Tasks that are ready to run may have requests for the same transaction.
@@ -110,8 +120,10 @@ impl Task {
             while let Ok(request) = self.inbox.try_recv() {
                 queue.push(request);
             }
-            if let Some(transaction) = queue.advance(&self.view.lock()) {
+            let view = self.view.lock();
+            if let Some(transaction) = queue.advance(&view, paused_until.is_none()) {
                 session.transact(transaction);
+                paused_until = pace.note_transaction(view.interface_names().count(), Instant::now());
             }
         }
     }

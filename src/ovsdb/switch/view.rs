@@ -128,12 +128,8 @@ impl View {
 
     pub fn ports_of(&self, router: RouterId) -> Vec<SwitchPort> {
         let router = router.to_string();
-        let is_its = |name: &&str| {
-            self.replica
-                .named("Interface", name)
-                .is_some_and(|row| row.external_id(ROUTER_KEY) == Some(&router))
-        };
-        self.interface_names().filter(is_its).filter_map(|name| self.port(name)).collect()
+        let own = self.replica.rows("Interface").filter(|row| row.external_id(ROUTER_KEY) == Some(&router));
+        own.filter_map(|row| self.port(row.text("name"))).collect()
     }
 
     pub fn port(&self, name: &str) -> Option<SwitchPort> {
