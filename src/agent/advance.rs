@@ -13,7 +13,7 @@ impl Agent {
             effects.push(Effect::Fetch);
         }
         let is_ovn = self.links.profile == Profile::Ovn;
-        if self.fetcher.announcer.start(now) && is_ovn {
+        if self.fetcher.start_announcement(now) && is_ovn {
             effects.push(Effect::Announce);
         }
         if self.poll.start(now) {

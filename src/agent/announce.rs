@@ -4,8 +4,12 @@
 use std::time::{Duration, Instant};
 
 /// When a part of the control plane comes back, Neutron's API has often restarted too, at about the same time.
-const REMINDERS: u32 = 30;
-const REMINDER_PAUSE: Duration = Duration::from_secs(1);
+const REMINDING: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// Every server process reads the reminders of every agent. In a large cloud they would swamp it, but there the
+/// fetches after an outage also queue up. So the pause between reminders is this many times a fetch's duration.
+const PAUSE_FOR_WAIT: u32 = 5;
 /// The time that every server process is given to see an announcement.
 const CACHE_DELAY: Duration = Duration::from_secs(1);
 /// A process that restarts forgets the agent, so an announcement vouches for answers only this long.
@@ -23,7 +27,7 @@ enum Announcement {
 #[derive(Debug, Default)]
 pub struct Announcer {
     due: Option<Instant>,
-    reminders_left: u32,
+    reminds_until: Option<Instant>,
     announcement: Announcement,
 }
 
@@ -39,19 +43,18 @@ impl Announcer {
 
     pub fn for_a_while(&mut self, now: Instant) {
         self.due = Some(now);
-        self.reminders_left = REMINDERS;
+        self.reminds_until = Some(now + REMINDING);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.due
     }
 
-    /// Returns whether to announce now.
-    pub fn start(&mut self, now: Instant) -> bool {
+    /// Returns whether to announce now. `wait` is how long the server takes over a fetch.
+    pub fn start(&mut self, wait: Duration, now: Instant) -> bool {
         let is_due = self.due.take_if(|due| *due <= now).is_some();
-        if is_due && self.reminders_left > 0 {
-            self.reminders_left -= 1;
-            self.due = Some(now + REMINDER_PAUSE);
+        if is_due && self.reminds_until.is_some_and(|until| now < until) {
+            self.due = Some(now + (wait * PAUSE_FOR_WAIT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         }
         is_due
     }
@@ -76,5 +79,25 @@ impl Announcer {
             Announcement::Committed(at) if now < at + LIFETIME => Some(at + CACHE_DELAY),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_server_gets_fewer_reminders() {
+        let reminders = |wait| {
+            let (mut announcer, start) = (Announcer::default(), Instant::now());
+            announcer.for_a_while(start);
+            let is_due = |&second: &u64| {
+                announcer.start(Duration::from_millis(wait), start + Duration::from_secs(second))
+            };
+            Vec::from_iter((0..100).filter(is_due))
+        };
+        assert_eq!(reminders(100), Vec::from_iter(0..=30));
+        assert_eq!(reminders(2000), [0, 10, 20, 30]);
+        assert_eq!(reminders(60_000), [0, 15, 30]);
     }
 }

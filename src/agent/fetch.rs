@@ -42,6 +42,8 @@ pub struct Fetcher {
     expected: Expected,
     pub announcer: Announcer,
     pub last_answer: Option<Instant>,
+    /// How long the last answer took.
+    last_wait: Duration,
 }
 
 #[derive(Debug)]
@@ -78,6 +80,7 @@ impl Fetcher {
             expected: Expected::default(),
             announcer: Announcer::default(),
             last_answer: None,
+            last_wait: Duration::ZERO,
         }
     }
 
@@ -158,6 +161,12 @@ impl Fetcher {
         true
     }
 
+    /// Returns whether to announce now.
+    pub fn start_announcement(&mut self, now: Instant) -> bool {
+        let so_far = self.in_flight.as_ref().map_or(Duration::ZERO, |request| now - request.began);
+        self.announcer.start(self.last_wait.max(so_far), now)
+    }
+
     pub fn failed(&mut self, now: Instant) {
         if let Some(request) = self.in_flight.take() {
             self.named.extend(request.named);
@@ -177,6 +186,7 @@ impl Fetcher {
     ) -> Option<Conclusion> {
         let request = self.in_flight.take()?;
         self.last_answer = Some(now);
+        self.last_wait = now - request.began;
         self.freshness = self.freshness.after(Occurrence::FetchAnswered);
         self.pace_next_fetch(now);
 

@@ -123,6 +123,19 @@ impl Hosted {
         self.daemon.is_set_up() || self.transit.error.is_some()
     }
 
+    /// Returns whether this host judges the router's connections, and tells Neutron and the history.
+    pub fn speaks(&self) -> bool {
+        self.gateway.as_ref().is_none_or(GatewayState::speaks)
+    }
+
+    pub fn lacks_gateway(&self) -> bool {
+        self.gateway.as_ref().is_some_and(|gateway| !gateway.is_ready())
+    }
+
+    pub fn is_standby(&self) -> bool {
+        self.gateway.as_ref().is_some_and(GatewayState::is_standby)
+    }
+
     pub fn retry_now(&mut self, now: Instant) {
         for tracker in self.trackers.values_mut() {
             tracker.attempts.retry_now(now);

@@ -2,7 +2,7 @@
 
 use std::{mem, time::Instant};
 
-use super::{hosted::Hosted, state::Agent};
+use super::hosted::Hosted;
 use crate::model::{Change, ChangeKind, Connection, Description, Entry, Router, RouterId, Settings};
 
 /// A core whose journal nobody takes keeps none.
@@ -14,6 +14,11 @@ impl Journal {
         if let Some(entries) = &mut self.0 {
             entries.push(entry);
         }
+    }
+
+    /// Returns the entries since the last call. None are kept before the first.
+    pub fn take(&mut self) -> Vec<Entry> {
+        self.0.replace(Vec::new()).unwrap_or_default()
     }
 
     pub fn list(&mut self, id: RouterId, router: &Router) {
@@ -35,13 +40,6 @@ impl Journal {
                 self.add(Entry::Changed(connection, time, change));
             }
         }
-    }
-}
-
-impl Agent {
-    /// Returns the entries since the last call. None are kept before the first.
-    pub(crate) fn take_journal(&mut self) -> Vec<Entry> {
-        self.journal.0.replace(Vec::new()).unwrap_or_default()
     }
 }
 

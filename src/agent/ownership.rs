@@ -1,6 +1,7 @@
 //! Routers that are coming, going, or may have gone, and what the tasks beside the core are told of them.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     time::{Duration, Instant},
 };
@@ -100,25 +101,29 @@ impl Agent {
         let links = &self.links;
         let is_in_touch = links.southbound.is_up() && links.broker.is_up() && self.fetcher.is_fresh();
         let can_take_routers = links.southbound.is_up() && links.can_call && !self.is_drained;
-        let mut all = Ownership { can_take_routers, ..Ownership::default() };
-        for id in self.routers.ids_where(Lifecycle::is_held) {
-            let Lifecycle::Listed(hosted) = self.routers.lifecycle(id) else {
-                all.doubted.insert(id);
+        // The main loop calls this at each turn, and a set is made faster from a sorted list than one by one.
+        let [mut confirmed, mut doubted, mut prepared, mut unbound] = [const { Vec::new() }; 4];
+        let mut gateways = BTreeMap::new();
+        for (id, lifecycle) in self.routers.iter().filter(|(_, lifecycle)| lifecycle.is_held()) {
+            let Lifecycle::Listed(hosted) = lifecycle else {
+                doubted.push(id);
                 continue;
             };
-            if is_in_touch { &mut all.confirmed } else { &mut all.doubted }.insert(id);
+            if is_in_touch { &mut confirmed } else { &mut doubted }.push(id);
             let Some(transit) = hosted.transit.details.as_ref().filter(|_| hosted.daemon.is_set_up()) else {
                 continue;
             };
-            all.prepared.insert(id);
+            prepared.push(id);
             if !hosted.ports_are_bound(links) {
-                all.unbound.insert(id);
+                unbound.push(id);
             } else if let Some(&IpAddr::V4(gateway)) =
                 transit.default_gateways.iter().find(|each| each.is_ipv4())
             {
-                all.gateways.entry(gateway).or_insert(id);
+                gateways.entry(gateway).or_insert(id);
             }
         }
-        all
+        let [confirmed, doubted, prepared, unbound] =
+            [confirmed, doubted, prepared, unbound].map(BTreeSet::from_iter);
+        Ownership { can_take_routers, confirmed, doubted, prepared, unbound, gateways }
     }
 }

@@ -24,8 +24,12 @@ impl RouterTable {
         self.0.get(&id).unwrap_or(&Lifecycle::Absent)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (RouterId, &Lifecycle)> {
+        self.0.iter().map(|(&id, lifecycle)| (id, lifecycle))
+    }
+
     pub fn ids_where(&self, is_chosen: fn(&Lifecycle) -> bool) -> impl Iterator<Item = RouterId> {
-        self.0.iter().filter(move |(_, lifecycle)| is_chosen(lifecycle)).map(|(&id, _)| id)
+        self.iter().filter(move |(_, lifecycle)| is_chosen(lifecycle)).map(|(id, _)| id)
     }
 
     pub fn hosted(&self, id: RouterId) -> Option<&Hosted> {

@@ -9,7 +9,7 @@ use super::{
     admission::Admission, fetch::Fetcher, journal::Journal, links::Links, passes::Passes, poll::Poll,
     report::Reporter, routers::RouterTable, transit_calls::TransitCalls,
 };
-use crate::model::{FenceCause, Profile, RouterId};
+use crate::model::{Entry, FenceCause, Profile, RouterId};
 
 /// Every event handler logs under this name, which operators may have in `default_log_levels`.
 pub(super) const LOGGER: &str = "neutron_ovn_vpn_agent::agent::state";
@@ -64,6 +64,10 @@ impl Agent {
             is_drained: false,
             initiates_after_move: false,
         }
+    }
+
+    pub(crate) fn take_journal(&mut self) -> Vec<Entry> {
+        self.journal.take()
     }
 
     /// Call this before the first event.

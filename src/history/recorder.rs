@@ -32,6 +32,8 @@ const MAX_BACKLOG: usize = 10_000;
 const BATCH: usize = 500;
 /// Each commit waits for the disk, so items get this long to gather.
 const GATHERING: Duration = Duration::from_millis(50);
+/// While items keep coming, as in a cold start, commits are this far apart.
+const BETWEEN_COMMITS: Duration = Duration::from_millis(500);
 /// This often the agent notes that it still watches, and tries a store again that has failed.
 pub(super) const TICK: Duration = Duration::from_secs(60);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
@@ -134,13 +136,14 @@ struct Store {
 
 impl Keeper {
     fn run(mut self, items: &Receiver<Item>) {
+        let mut next_commit = Instant::now();
         loop {
             let first = match items.recv_timeout(TICK) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
             if !matches!(first, None | Some(Item::Flush(_))) && self.shared.backlog.load(Relaxed) < BATCH {
-                thread::sleep(GATHERING);
+                thread::sleep(next_commit.saturating_duration_since(Instant::now()).max(GATHERING));
             }
             let batch: Vec<_> = first.into_iter().chain(items.try_iter()).take(BATCH).collect();
             self.shared.backlog.fetch_sub(batch.len(), Relaxed);
@@ -148,6 +151,7 @@ impl Keeper {
             let outcome =
                 self.write(&batch).or_else(|error| self.recover(error).and_then(|()| self.write(&batch)));
             self.report(outcome);
+            next_commit = Instant::now() + BETWEEN_COMMITS;
             for item in batch {
                 self.remember(item);
             }

@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{sleep_until, timeout},
+    time::{sleep, sleep_until, timeout},
 };
 use tracing::{info, warn};
 
@@ -36,6 +36,14 @@ use crate::{
     model::{Ownership, OwnershipEvent, SwitchEvent},
     namespace,
 };
+
+/// Each turn of the loop looks at every router. While many passes run it pays to let inputs gather, so the loop
+/// rests this many times as long as it has worked.
+const REST_FOR_WORK: u32 = 20;
+const MANY_PASSES: usize = 4;
+/// A timer cannot wait less.
+const SHORTEST_REST: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_millis(5);
 
 /// Runs the agent until it is told to stop.
 pub(crate) async fn serve(
@@ -111,7 +119,12 @@ struct MainLoop {
 impl MainLoop {
     async fn run(&mut self) -> Result<()> {
         loop {
-            let deadline = self.do_what_is_due(Instant::now());
+            let began = Instant::now();
+            let deadline = self.do_what_is_due(began);
+            let rest = (began.elapsed() * REST_FOR_WORK).min(LONGEST_REST);
+            if rest >= SHORTEST_REST && self.performer.passes.len() >= MANY_PASSES {
+                sleep(rest).await;
+            }
             let batch = self.next_batch(deadline).await?;
             let now = Instant::now();
             for input in batch {
@@ -160,6 +173,9 @@ impl MainLoop {
         };
         while let Some(done) = self.performer.passes.try_join_next() {
             passed.push(Input::Event(done??));
+        }
+        while let Some(done) = self.performer.calls.try_join_next() {
+            batch.push(Input::Event(done?));
         }
         if !passed.is_empty() {
             // A pass sends its details before it ends, and its outcome is read in their light.

@@ -2,6 +2,7 @@
 
 mod answers;
 mod chassis;
+mod l3;
 mod links;
 mod operator;
 
