@@ -14,8 +14,8 @@ export QUORUM_QUEUES
 
 .NOTPARALLEL:
 .PHONY: build demo test test-rust test-contract test-lab test-slow test-kernel test-peers test-release test-shipping
-.PHONY: test-legacy test-legacy-quick test-versions bench-l3
-.PHONY: test-failover deb rpm static chaos fuzz bench bench-failover bench-sandbox scale churn lint advisories
+.PHONY: test-legacy test-legacy-quick test-versions bench-l3 bench-traffic
+.PHONY: test-failover deb rpm static chaos fuzz bench bench-failover bench-sandbox scale scale-agents churn lint advisories
 
 build:
 	tests/lab/setup rust
@@ -58,10 +58,10 @@ test-kernel: build
 	KERNEL=1 DRIVER=starter tests/lab/check scenarios/test_kernel.py -m kernel $(ARGS)
 
 test-versions: build
-	tests/lab/setup lab kernel apparmor unstable
+	tests/lab/setup lab test kernel apparmor unstable shipping
 	tests/lab/check -m "versions and not kernel" $(ARGS)
 	KERNEL=1 tests/lab/check -m "versions and kernel" $(ARGS)
-	AGENT=$$(packaging/build-static x86_64) SUITE=debian11 tests/lab/check -m core $(ARGS)
+	static=$$(packaging/build-static x86_64) && AGENT=$$static SUITE=debian11 tests/lab/check -m core $(ARGS)
 	SUITE=unstable tests/lab/check -m core $(ARGS)
 	SUITE=unstable BROKERS=3 RABBIT_OPTIONS="$$QUORUM_QUEUES" tests/lab/check -m brokers $(ARGS)
 	OPENSTACK=2024.1 tests/lab/check -m "core or older_neutron" $(ARGS)
@@ -116,6 +116,10 @@ bench-failover: build
 bench-l3: build
 	LEGACY=1 CHASSIS=2 tests/lab/with-lab python bench_l3.py $(ARGS)
 
+bench-traffic: build
+	tests/lab/setup traffic
+	KERNEL=1 RK_COUNT=1 RK_CPUS=1 PATIENCE=900 tests/lab/with-lab python bench_traffic.py $(ARGS)
+
 bench-sandbox: build
 	tests/lab/with-lab python bench_sandbox.py $(ARGS)
 
@@ -123,6 +127,9 @@ scale: build
 	tests/lab/setup lab plot
 	CHASSIS=2 tests/lab/with-lab python -m scale.measure $(CURDIR)/target/scale.json $(ARGS)
 	$(NEUTRON)/bin/python tests/lab/scale/plot.py target/scale.json target/scale.svg
+
+scale-agents: build
+	tests/lab/with-lab python -m scale.many_agents $(ARGS)
 
 churn: build
 	tests/lab/with-lab python -m scale.churn $(ARGS)

@@ -76,7 +76,7 @@ def all_up(agent: Agent, site: Site, tunnels: list[Tunnel]) -> float:
         lambda: len({child["connection"] for child in site.children()}) >= len(tunnels),
         60 + 60 * len(tunnels),
         "every tunnel is up",
-        pause=0.1,
+        pause=0.005 * len(tunnels),
     )
     return time.monotonic() - started
 

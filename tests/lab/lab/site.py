@@ -12,16 +12,22 @@ from .waiting import soon
 
 
 class Site:
-    """The customer's gateway. It only responds, unless told to initiate."""
+    """The customer's gateway. It only responds, unless told to initiate.
 
-    def __init__(self):
-        self.socket, self.connections, self.process = LAB / "site" / "vici.sock", {}, None
-        (LAB / "site" / "strongswan.conf").write_text(f"""charon {{
+    With a `namespace` it is a plain strongSwan there, on gw1.
+    """
+
+    def __init__(self, namespace=None):
+        host = "gw1" if namespace else "site"
+        self.enter = [*enter(host), *(["ip", "netns", "exec", namespace, "env"] if namespace else [])]
+        self.socket, self.connections, self.process = LAB / host / "vici.sock", {}, None
+        self.settings = LAB / host / "strongswan.conf"
+        self.settings.write_text(f"""charon {{
             load_modular = yes
             i_dont_care_about_security_and_use_aggressive_mode_psk = yes
             dos_protection = no
             filelog {{ lab {{
-                path = {LAB}/log/site.log
+                path = {LAB}/log/{namespace or host}.log
                 time_format = %T
                 flush_line = yes
             }} }}
@@ -35,8 +41,8 @@ class Site:
         self.socket.unlink(missing_ok=True)
         self.process = subprocess.Popen(
             [
-                *enter("site"),
-                f"STRONGSWAN_CONF={LAB}/site/strongswan.conf",
+                *self.enter,
+                f"STRONGSWAN_CONF={self.settings}",
                 "sh",
                 "-c",
                 "rm -f /run/charon.pid; exec /usr/lib/ipsec/charon",

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import concurrent.futures
+import functools
 import json
 import os
 import statistics
@@ -14,9 +15,10 @@ from lab import Agent, pss_mib, sh, until
 
 from .fleet import Fleet
 from .support import support
-from .usage import cpu_seconds, resources_in_use
+from .usage import cpu_by_program, cpu_seconds, helpers_cpu_seconds, resources_in_use, wait_for_a_quiet_machine
 
 Figures = dict[str, float]
+COLD_START = "cold start to all ACTIVE, s"
 
 
 def rest(fleet: Fleet) -> None:
@@ -38,17 +40,36 @@ def slowest_heartbeat(fleet: Fleet) -> float:
     return slowest
 
 
-def cold_start(fleet: Fleet) -> Figures:
+def cold_start(fleet: Fleet, size: int) -> Figures:
+    fleet.grow(size)
+    wait_for_a_quiet_machine()
+    before = cpu_by_program()
     fleet.agent.start()
+
+    def until_active() -> Figures:
+        took = fleet.wait_until_true()
+        own, helpers = cpu_seconds(fleet.agent), helpers_cpu_seconds(fleet.agent)
+        others = {f"CPU of {name}, s": used for name, used in (cpu_by_program() - before).most_common(8)}
+        return {
+            COLD_START: took,
+            "the agent's CPU in that, s": own,
+            "nft's CPU in that, s": helpers,
+            "their share of the machine, %": 100 * (own + helpers) / (took * os.cpu_count()),
+            **others,
+        }
+
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        took = pool.submit(fleet.wait_until_true)
+        figures = pool.submit(until_active)
         until(lambda: fleet.agent.acknowledged() >= 0, 60, "it registers")
         heartbeat = slowest_heartbeat(fleet)
-    return {
-        "cold start to all ACTIVE, s": took.result(),
-        "the agent's CPU in that, s": cpu_seconds(fleet.agent),
-        "slowest heartbeat in that, s": heartbeat,
-    }
+    return {**figures.result(), "slowest heartbeat in that, s": heartbeat}
+
+
+def cold_starts(fleet: Fleet, size: int, runs: int) -> Figures:
+    """Returns the slowest run's figures."""
+    all_runs = sorted((cold_start(fleet, size) for _ in range(runs)), key=lambda run: run[COLD_START])
+    times = [run[COLD_START] for run in all_runs]
+    return {**all_runs[-1], "the median cold start, s": statistics.median(times), "the quickest, s": times[0]}
 
 
 def idle_percent(fleet: Fleet, seconds: int) -> float:
@@ -58,11 +79,11 @@ def idle_percent(fleet: Fleet, seconds: int) -> float:
     return 100 * (cpu_seconds(fleet.agent) - before) / seconds
 
 
-def idle(fleet: Fleet, seconds: int) -> Figures:
+def idle(fleet: Fleet) -> Figures:
     # The agent takes one more look at each daemon once that has been quiet for 15 to 30 s.
     time.sleep(30)
     return {
-        "idle CPU, % of a core": idle_percent(fleet, seconds),
+        "idle CPU, % of a core": idle_percent(fleet, 60),
         **resources_in_use(fleet.agent),
         "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids()),
     }
@@ -130,19 +151,29 @@ def move(fleet: Fleet) -> Figures:
     }
 
 
+STEPS = {
+    "idle": idle,
+    "edit": one_edit,
+    "burst": burst,
+    "commands": lambda fleet: support(fleet.agent),
+    "restart": restart,
+    "move": move,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the JSON file to write")
     parser.add_argument("--routers", type=int, nargs="+", default=[25, 100, 250])
-    parser.add_argument("--idle", type=int, default=60, metavar="SECONDS")
+    parser.add_argument("--runs", type=int, default=3, help="cold starts at each size")
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS), help="after the cold starts")
     parser.add_argument("--cycle", type=int, default=600, metavar="SECONDS", help="a longer rest at the largest size")
     arguments = parser.parse_args()
     fleet, results = Fleet(max(arguments.routers)), {}
     for size in sorted(arguments.routers):
-        fleet.grow(size)
         results[size] = {}
-        steps = [cold_start, lambda fleet: idle(fleet, arguments.idle), one_edit, burst]
-        for step in [*steps, lambda fleet: support(fleet.agent), restart, move]:
+        starts = functools.partial(cold_starts, size=size, runs=arguments.runs)
+        for step in [starts, *(STEPS[name] for name in arguments.steps)]:
             figures = {name: round(value, 3) for name, value in step(fleet).items()}
             print(f"== scale: {size} routers: {figures}", file=sys.stderr)
             results[size].update(figures)

@@ -23,6 +23,12 @@ def recorded(method: str) -> Any:
     return copy.deepcopy(RECORDED[method]["result"])
 
 
+def connect() -> oslo_messaging.Transport:
+    cfg.CONF([])
+    oslo_messaging.set_transport_defaults("neutron")
+    return oslo_messaging.get_rpc_transport(cfg.CONF, f"rabbit://neutron:lab@{CONTROL_ADDRESS}:5672/")
+
+
 class Router:
     """One service with a connection to each peer, shaped like Neutron's recorded replies."""
 
@@ -96,10 +102,7 @@ class Server:
     """Neutron's own RPC server must be stopped first."""
 
     def __init__(self, routers: list[Router]) -> None:
-        cfg.CONF([])
-        oslo_messaging.set_transport_defaults("neutron")
-        self.transport = oslo_messaging.get_rpc_transport(cfg.CONF, f"rabbit://neutron:lab@{CONTROL_ADDRESS}:5672/")
-        self.endpoint = Endpoint(routers)
+        self.transport, self.endpoint = connect(), Endpoint(routers)
         target = oslo_messaging.Target(topic="ipsec_driver", server="stand-in")
         oslo_messaging.get_rpc_server(self.transport, target, [self.endpoint]).start()
 

@@ -1,15 +1,44 @@
-"""What the agent's process uses."""
+"""What the agent and the other programs use."""
 
+import collections
 import os
 import time
 from pathlib import Path
 
-from lab import Agent, pss_mib
+from lab import Agent, processes, pss_mib
+
+TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def cpu_seconds(agent: Agent) -> float:
     """Of all its threads, past and present, to the nanosecond. It is what clock_getcpuclockid gives."""
     return time.clock_gettime(~agent.process.pid << 3 | 2)
+
+
+def helpers_cpu_seconds(agent: Agent) -> float:
+    """Of the programs that it has run to their end."""
+    fields = Path(f"/proc/{agent.process.pid}/stat").read_text().rsplit(") ", 1)[1].split()
+    return (int(fields[13]) + int(fields[14])) / TICKS
+
+
+def cpu_by_program() -> collections.Counter[str]:
+    seconds: collections.Counter[str] = collections.Counter()
+    for _, _, name, ticks in processes():
+        seconds[name] += ticks / TICKS
+    return seconds
+
+
+def wait_for_a_quiet_machine() -> None:
+    """OVN and the kernel go on removing the last run's ports. On a machine with other work it gives up after 20 s."""
+
+    def idle_seconds() -> float:
+        return int(Path("/proc/stat").read_text().split()[4]) / TICKS
+
+    for _ in range(20):
+        before = idle_seconds()
+        time.sleep(1)
+        if idle_seconds() - before > 0.8 * os.cpu_count():
+            return
 
 
 def resources_in_use(agent: Agent) -> dict[str, float]:
