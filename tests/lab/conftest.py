@@ -11,7 +11,7 @@ import jinja2
 import pytest
 
 from lab import LAB, LEGACY, Agent, L3Agent, L3Tenant, Outage, Site, Tenant, Tunnel, behind_nat, established, soon
-from lab.agent import IN_DEBIAN13
+from lab.agent import IN_ROOT
 from lab.legacy import hide_the_sites_hosts, wait_for_agents
 from lab.replacement import Tunnels
 from lab.versions import versions
@@ -142,10 +142,8 @@ def _agent():
     if LEGACY:
         wait_for_agents()
     agent = Agent()
-    if os.environ.get("DEBIAN13"):
-        agent.command = f"{IN_DEBIAN13} {copy_of_agent('agent-for-debian13')}"
-    if suite := os.environ.get("SUITE"):
-        agent.command = f"env DEBIAN_ROOT={suite} {IN_DEBIAN13} {copy_of_agent('agent-for-suite')}"
+    if root := os.environ.get("SUITE") or (os.environ.get("DEBIAN13") and "debian13"):
+        agent.command = f"{IN_ROOT} {root} {copy_of_agent(f'agent-for-{root}')}"
     yield agent
     agent.wipe()
 

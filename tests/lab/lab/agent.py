@@ -25,7 +25,8 @@ METRICS_ADDRESS = "127.0.0.1:9797"
 METRICS = f"[vpnagent]\nmetrics_listen = {METRICS_ADDRESS}\n"
 # These run a command with Debian 12's Libreswan 4, and in Debian 13 with strongSwan 6 and Libreswan 5.
 WITH_LIBRESWAN = CLOUD.with_name("libreswan")
-IN_DEBIAN13 = CLOUD.with_name("debian13")
+IN_ROOT = CLOUD.with_name("in-root")
+IN_DEBIAN13 = f"{IN_ROOT} debian13"
 
 
 def only_capabilities(names):
@@ -92,6 +93,10 @@ class Agent:
     def status(self):
         """What `status --json` says; nothing while the agent does not answer."""
         return json.loads(self.ask("status", "--json").stdout or "{}")
+
+    def link(self, name):
+        """What `status --json` says of a link to a server; nothing while the agent does not answer."""
+        return self.status().get("links", {}).get(name, {})
 
     def shown(self, tunnel):
         """The tunnel's entry in `status --json`; nothing if it has none."""
@@ -254,6 +259,6 @@ class Agent:
     def wipe(self):
         """Leaves the chassis as if no agent had ever run on it."""
         self.power_cycle()
-        for port in self.ports():
-            sh(self.host, f"ovs-vsctl del-port {port}")
+        if ports := self.ports():
+            sh(self.host, "ovs-vsctl " + " ".join(f"-- del-port {port}" for port in ports))
         shutil.rmtree(self.state / "ipsec" if LEGACY else self.state, ignore_errors=True)

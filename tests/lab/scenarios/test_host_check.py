@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lab import LAB, LEGACY, Agent, Tunnel, established, sh, soon
-from lab.agent import IN_DEBIAN13, unprivileged
+from lab.agent import IN_ROOT, unprivileged
 
 
 def findings(agent, config="", command=None):
@@ -58,7 +58,7 @@ def test_a_missing_capability_is_named(agent, binary):
 @pytest.mark.parametrize("driver", ["vici", "starter"])
 def test_without_ikev1_such_a_connection_is_error_with_the_cure(driver, binary, reconfigure, agent, tenant, vm):
     """strongSwan is built without IKEv1 from 6.1 on."""
-    reconfigure(command=f"env DEBIAN_ROOT=unstable {IN_DEBIAN13} {binary}")
+    reconfigure(command=f"{IN_ROOT} unstable {binary}")
     assert "without IKEv1" in findings(agent)[1]["daemon"]
     old = [Tunnel(tenant, ike={"ike_version": "v1"}, initiator=who) for who in ("bi-directional", "response-only")]
     established(Tunnel(tenant), vm)

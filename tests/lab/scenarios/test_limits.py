@@ -84,7 +84,7 @@ class Proxy:
 
 def test_ovsdb_messages(reconfigure, agent, tunnel, vm):
     def is_registered():
-        return agent.status()["links"]["southbound"]["up"]
+        return agent.link("southbound")["up"]
 
     proxy = Proxy()
     with proxy.listener:

@@ -6,7 +6,7 @@ from lab import Tunnel, established, lossless, soon, spis, throughout
 
 
 def link_is(agent, name, up):
-    return agent.status().get("links", {}).get(name, {}).get("up") is up
+    return agent.link(name).get("up") is up
 
 
 @pytest.mark.takes(80)

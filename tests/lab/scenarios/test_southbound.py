@@ -10,10 +10,6 @@ pytestmark = [pytest.mark.versions, pytest.mark.ovn]
 KEYS = LAB / "southbound-keys"
 
 
-def southbound(agent):
-    return agent.status().get("links", {}).get("southbound", {})
-
-
 @pytest.fixture
 def relay():
     service("start", "relay")
@@ -26,7 +22,7 @@ def test_behind_a_relay(relay, reconfigure, agent, tenant, vm):
     agent.wait_for_heartbeat()
     tunnel = established(Tunnel(tenant), vm)
     service("stop", "relay")
-    soon(lambda: not southbound(agent)["up"], "the agent notices")
+    soon(lambda: not agent.link("southbound")["up"], "the agent notices")
     assert tunnel.carries(vm)
     service("start", "relay")
     agent.wait_for_heartbeat(extra=15)

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from lab import LAB, Agent, Tenant, Tunnel, established, sh, soon, until
-from lab.agent import IN_DEBIAN13
+from lab.agent import IN_ROOT
 from lab.hosts import CLOUD, follow
 from lab.shipping import BUILT, NAME, output
 
@@ -28,7 +28,7 @@ def test_it_needs_no_library(machine):
 def test_it_carries_traffic_where_glibc_is_too_old_for_the_usual_build(reconfigure, agent, tenant, vm):
     agent.wipe()
     binary = shutil.copy(static("x86_64"), LAB / "static-agent")
-    reconfigure(command=f"env DEBIAN_ROOT=debian11 {IN_DEBIAN13} {binary}")
+    reconfigure(command=f"{IN_ROOT} debian11 {binary}")
     tunnel = established(Tunnel(tenant), vm)
     soon(lambda: agent.daemon(tenant).get("version") == "5.9.1", "Debian 11's charon runs")
     assert agent.shown(tunnel)["status"] == "ACTIVE"
