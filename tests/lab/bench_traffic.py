@@ -14,6 +14,7 @@ from lab.hosts import enter
 
 SECONDS = 2
 PORT = 5002
+PROMPT_SERVER = ["--port", "5003"]
 IKE, ESP = "aes128-sha256-ecp256", "aes128gcm16-ecp256"
 # The sender and the receiver take long turns, so that switching between them is a small part of the work.
 IN_BATCHES = ["chrt", "--batch", "0"]
@@ -22,7 +23,7 @@ AT_ONCE = ["chrt", "--fifo", "1"]
 SMALL_PACKETS = ["--udp", "--bitrate", "0", "--length", "64", "--window", "8M"]
 # Each kind has the client's scheduling policy and its options.
 IPERF_RUNS = {
-    "bulk TCP out": (IN_BATCHES, []),
+    "bulk TCP out": (IN_BATCHES, PROMPT_SERVER),
     "bulk TCP in": (AT_ONCE, ["--reverse"]),
     "small packets out": (IN_BATCHES, SMALL_PACKETS),
     "small packets in": (IN_BATCHES, [*SMALL_PACKETS, "--reverse"]),
@@ -62,13 +63,20 @@ class Route:
         sh("control", "sysctl -qw net.core.rmem_max=16777216 net.core.wmem_max=16777216")
         # As with a VM's virtio card, segments stay merged until something has to split them.
         sh("gw1", f"ip netns exec {self.vm} ethtool -K eth0 tx on")
-        for server in (["iperf3", "--server", "--bind", self.target], [sys.executable, "-Sc", LISTEN]):
-            subprocess.Popen([*enter("site"), *IN_BATCHES, *server], stdout=subprocess.DEVNULL)
+        iperf = ["iperf3", "--server", "--bind", self.target]
+        servers = [
+            [*IN_BATCHES, *iperf],
+            [*AT_ONCE, *iperf, *PROMPT_SERVER],
+            [*IN_BATCHES, sys.executable, "-Sc", LISTEN],
+        ]
+        for server in servers:
+            subprocess.Popen([*enter("site"), *server], stdout=subprocess.DEVNULL)
 
     def grow(self, connections: int) -> None:
         while len(self.tenant.tunnels) < connections:
             esp = {"encryption_algorithm": "aes-128-gcm-16", "pfs": "group19"}
-            Tunnel(self.tenant, ike={"pfs": "group19"}, esp=esp, proposal=IKE, esp_proposal=ESP)
+            dpd = {"action": "disabled", "interval": 30, "timeout": 120}
+            Tunnel(self.tenant, ike={"pfs": "group19"}, esp=esp, dpd=dpd, proposal=IKE, esp_proposal=ESP)
 
     def run(self, *command: str) -> str:
         inside = [*enter("gw1"), "ip", "netns", "exec", self.vm]
@@ -79,11 +87,13 @@ class Route:
         report = json.loads(self.run(*policy, *client, *options))
         return report["end"]["sum_received"]["bits_per_second"]
 
+    def wait_until_up(self) -> None:
+        wanted = 2 * len(self.tenant.tunnels)
+        soon(lambda: self.tunnel.carries(self.vm), "the first tunnel carries traffic")
+        soon(lambda: int(sh("site", "ip xfrm state count").stdout.split()[-1]) >= wanted, "all are up")
+
     def rates(self, subject: str) -> Rates:
         """The best round counts, since whatever else runs in the guest can only slow one down."""
-        wanted = len(self.tenant.tunnels)
-        soon(lambda: self.tunnel.carries(self.vm), f"{subject} carries traffic")
-        soon(lambda: int(sh("site", "ip xfrm state count").stdout.split()[-1]) >= 2 * wanted, "all are up")
         samples: dict[str, list[float]] = {}
         dropped = backlog_drops()
         for _ in range(self.rounds):
@@ -93,7 +103,7 @@ class Route:
                 float(self.run(*IN_BATCHES, sys.executable, "-Sc", CONNECT, self.target))
             )
         rounded = {kind: [round(rate) for rate in rates] for kind, rates in samples.items()}
-        print(f"== bench: {subject}, {wanted} connections: {rounded}", file=sys.stderr)
+        print(f"== bench: {subject}, {len(self.tenant.tunnels)} connections: {rounded}", file=sys.stderr)
         print(f"== bench: {backlog_drops() - dropped} packets found the kernel's input queue full", file=sys.stderr)
         return {kind: max(rates) for kind, rates in samples.items()}
 
@@ -107,12 +117,11 @@ class Route:
 def under_agent(route: Route, agent: Agent, subject: str) -> Rates:
     """Leaves the namespace and its ports, with no daemon and no rules."""
     agent.start()
-    soon(lambda: route.tunnel.children(), f"{subject} has an SA")
-    if agent.command == agent.PYTHON:
-        # Its polling would take most of the guest, and is no part of the data path.
-        agent.stop(signal.SIGKILL)
+    soon(route.tunnel.children, f"{subject} has an SA", extra=600)
+    route.wait_until_up()
+    # An agent is no part of the data path, and its polling would count for far too much in so slow a guest.
+    agent.stop(signal.SIGKILL)
     rates = route.rates(subject)
-    agent.stop()
     released = Agent().ask("release")
     assert released.returncode == 0, released.stderr
     route.end_sas()
@@ -134,6 +143,7 @@ def by_hand(route: Route) -> Rates:
         }
         gateway.load(tunnel.name, connection, {"data": tunnel.site_psk.encode(), "owners": [tunnel.site_id]})
         gateway.ask(lambda session, name=tunnel.name: list(session.initiate({"child": name, "loglevel": "-1"})))
+    route.wait_until_up()
     rates = route.rates("strongSwan by hand")
     gateway.stop(signal.SIGKILL)
     route.end_sas()

@@ -18,6 +18,8 @@ from .support import support
 from .usage import cpu_by_program, cpu_seconds, helpers_cpu_seconds, resources_in_use, wait_for_a_quiet_machine
 
 Figures = dict[str, float]
+# The agent takes one more look at each daemon once that has been quiet for 15 to 30 s.
+SETTLING_SECONDS = 35
 COLD_START = "cold start to all ACTIVE, s"
 
 
@@ -79,17 +81,19 @@ def idle_percent(fleet: Fleet, seconds: int) -> float:
     return 100 * (cpu_seconds(fleet.agent) - before) / seconds
 
 
+def memory(fleet: Fleet) -> Figures:
+    rest(fleet)
+    return {**resources_in_use(fleet.agent), "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids())}
+
+
 def idle(fleet: Fleet) -> Figures:
-    # The agent takes one more look at each daemon once that has been quiet for 15 to 30 s.
-    time.sleep(30)
-    return {
-        "idle CPU, % of a core": idle_percent(fleet, 60),
-        **resources_in_use(fleet.agent),
-        "daemons' PSS, MiB": pss_mib(fleet.agent.daemon_pids()),
-    }
+    """Ten minutes hold each router's periodic full pass."""
+    time.sleep(SETTLING_SECONDS)
+    return {"idle CPU over a whole cycle, % of a core": idle_percent(fleet, 600)}
 
 
 def one_edit(fleet: Fleet) -> Figures:
+    time.sleep(SETTLING_SECONDS)
     samples = collections.defaultdict(list)
     router = fleet.routers[-1]
     for is_up in (False, True) * 3:
@@ -152,12 +156,12 @@ def move(fleet: Fleet) -> Figures:
 
 
 STEPS = {
-    "idle": idle,
     "edit": one_edit,
     "burst": burst,
     "commands": lambda fleet: support(fleet.agent),
     "restart": restart,
     "move": move,
+    "idle": idle,
 }
 
 
@@ -166,20 +170,17 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the JSON file to write")
     parser.add_argument("--routers", type=int, nargs="+", default=[25, 100, 250])
     parser.add_argument("--runs", type=int, default=3, help="cold starts at each size")
-    parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS), help="after the cold starts")
-    parser.add_argument("--cycle", type=int, default=600, metavar="SECONDS", help="a longer rest at the largest size")
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS), help="at the largest size")
     arguments = parser.parse_args()
     fleet, results = Fleet(max(arguments.routers)), {}
     for size in sorted(arguments.routers):
         results[size] = {}
         starts = functools.partial(cold_starts, size=size, runs=arguments.runs)
-        for step in [starts, *(STEPS[name] for name in arguments.steps)]:
+        further = [STEPS[name] for name in arguments.steps if size == max(arguments.routers)]
+        for step in [starts, memory, *further]:
             figures = {name: round(value, 3) for name, value in step(fleet).items()}
             print(f"== scale: {size} routers: {figures}", file=sys.stderr)
             results[size].update(figures)
-    if arguments.cycle:
-        # Long enough for each router's periodic full pass.
-        results[size]["idle CPU over a whole cycle, % of a core"] = round(idle_percent(fleet, arguments.cycle), 3)
     arguments.output.write_text(json.dumps(results, indent=1))
 
 

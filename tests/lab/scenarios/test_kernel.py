@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import Pinger, Tunnel, counted, established, kill, renegotiated, sh, soon, spis, throughout, transfer
+from lab import Pinger, Tunnel, counted, established, kill, sh, soon, spis, throughout, transfer
 from lab.traffic import drops, held_back
+from lab.tunnel import renegotiated
 
 pytestmark = pytest.mark.kernel
 
