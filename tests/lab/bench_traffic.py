@@ -75,7 +75,8 @@ class Route:
     def grow(self, connections: int) -> None:
         while len(self.tenant.tunnels) < connections:
             esp = {"encryption_algorithm": "aes-128-gcm-16", "pfs": "group19"}
-            dpd = {"action": "disabled", "interval": 30, "timeout": 120}
+            # The idle connections' liveness checks would count for far too much in so slow a guest.
+            dpd = {"action": "disabled" if self.tenant.tunnels else "hold", "interval": 30, "timeout": 120}
             Tunnel(self.tenant, ike={"pfs": "group19"}, esp=esp, dpd=dpd, proposal=IKE, esp_proposal=ESP)
 
     def run(self, *command: str) -> str:

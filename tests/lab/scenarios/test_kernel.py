@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Pinger, Tunnel, counted, established, kill, sh, soon, spis, throughout, transfer
+from lab import Pinger, Tunnel, counted, established, kill, lossless, sh, soon, spis, throughout, transfer
 from lab.traffic import drops, held_back
 from lab.tunnel import renegotiated
 
@@ -136,6 +136,10 @@ def test_extended_sequence_numbers_are_used_if_the_peer_has_them(agent, tenant, 
     renegotiated(tunnel, tunnel.rekey_from_site)
     soon(lambda: tunnel.carries(vm), "the next SA carries traffic")
     assert has_extended_sequence_numbers(tenant) == expected and not agent.warnings(tunnel)
+    before = spis(tunnel)
+    with lossless(tunnel, vm):
+        kill(agent.daemon_pids(tenant.namespace))
+        soon(lambda: spis(tunnel) - before, "the next daemon has an SA")
 
 
 def test_the_data_paths_options_cost_no_tunnel_where_they_cannot_work(reconfigure, tenant, vm):
