@@ -37,6 +37,16 @@ impl<B: Backend> Supervisor<B> {
         self.with_daemon(router, |daemon| daemon.identity = Some(identity));
     }
 
+    /// Finds out where ESP is from a daemon that is being adopted, unless another has shown it. Otherwise the daemon
+    /// would be loaded twice for nothing.
+    pub(super) async fn locate_esp(&self, home: &Home) {
+        let is_known = self.daemons.lock().values().any(|daemon| daemon.identity.is_some());
+        if !is_known && let Ok(Some(inspection)) = Inspection::of(&home.namespace).await {
+            self.is_esp_in_user_space
+                .fetch_or(B::encrypts_by_itself(&inspection.present_files()), Ordering::Relaxed);
+        }
+    }
+
     /// Refuses each connection that is down because the router's daemon, or the kernel, can never make its SA.
     pub(super) async fn refuse_impossible(&self, job: &Job, selection: &Selection, seen: &mut Observations) {
         let down = selection.tunnels().filter(|(id, _)| seen.get(id) == Some(&Observed::Down));

@@ -254,6 +254,8 @@ impl<B: Backend> Supervisor<B> {
         let inherits = listed.is_none() && self.inherit_sas(context, home).await?;
         if listed.is_none() {
             switches.extend(choices::at_start(inherits));
+        } else {
+            self.locate_esp(home).await;
         }
         let loaded_ike_names =
             if listed.is_some() { self.backend.loaded_ike_names(home).await? } else { BTreeSet::new() };
