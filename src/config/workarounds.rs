@@ -1,4 +1,5 @@
-//! The workarounds for peers and the settings of the data path, which an operator sets for the chassis, for one peer or for one connection.
+//! The workarounds for peers and the settings of the data path. An operator sets each for the chassis, for one peer
+//! or for one connection.
 
 use super::{
     Error, IpsecOptions,
@@ -19,7 +20,7 @@ pub(crate) struct Workarounds {
 }
 
 /// What an SA uses, if the daemon, the kernel and the peer have it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct DataPath {
     pub extended_sequence_numbers: bool,
     pub hardware_offload: bool,
@@ -51,6 +52,13 @@ impl Workarounds {
         let &IpsecOptions { strict_proposals, split_narrowed_selectors, force_udp_encapsulation, .. } =
             options;
         Self { strict_proposals, split_narrowed_selectors, force_udp_encapsulation, data_path }
+    }
+}
+
+/// These are the options' defaults, which the library's callers get.
+impl Default for DataPath {
+    fn default() -> Self {
+        Self { extended_sequence_numbers: true, hardware_offload: false, per_cpu_sas: false }
     }
 }
 
@@ -123,7 +131,21 @@ impl Exceptions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::examples::connection_id;
+    use crate::{
+        config::options::{self, Fallback},
+        model::examples::connection_id,
+    };
+
+    #[test]
+    fn the_default_data_path_is_that_of_the_options() {
+        let is_on = |name| options::find("vpnagent", name).unwrap().default == Fallback::Text("true");
+        let of_options = DataPath {
+            extended_sequence_numbers: is_on("extended_sequence_numbers"),
+            hardware_offload: is_on("hardware_offload"),
+            per_cpu_sas: is_on("per_cpu_sas"),
+        };
+        assert_eq!(DataPath::default(), of_options);
+    }
 
     #[test]
     fn a_connection_beats_its_peer_which_beats_the_chassis() {

@@ -51,11 +51,12 @@ fn the_sas_of_single_cpus_are_no_duplicates() {
 #[test]
 fn the_data_path_uses_only_what_the_protocols_and_the_kernel_have() {
     let all = DataPath { extended_sequence_numbers: true, hardware_offload: true, per_cpu_sas: true };
+    let none = DataPath { extended_sequence_numbers: false, hardware_offload: false, per_cpu_sas: false };
     let table = [
         (IkeVersion::V2, Protocol::Esp, false, all),
         (IkeVersion::V2, Protocol::Ah, false, DataPath { hardware_offload: false, ..all }),
-        (IkeVersion::V1, Protocol::Esp, false, DataPath { hardware_offload: true, ..DataPath::default() }),
-        (IkeVersion::V2, Protocol::Esp, true, DataPath::default()),
+        (IkeVersion::V1, Protocol::Esp, false, DataPath { hardware_offload: true, ..none }),
+        (IkeVersion::V2, Protocol::Esp, true, none),
     ];
     for (version, protocol, is_esp_in_user_space, expected) in table {
         let mut settings = settings(1);
