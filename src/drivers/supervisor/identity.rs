@@ -17,7 +17,6 @@ use crate::{
 pub(super) struct Identity {
     version: String,
     inspection: Inspection,
-    encrypts_by_itself: bool,
     lacks_ikev1: OnceLock<bool>,
 }
 
@@ -30,10 +29,8 @@ impl<B: Backend> Supervisor<B> {
         }
         let Ok(Some(inspection)) = Inspection::of(&home.namespace).await else { return };
         let Ok(said) = self.backend.version(home).await else { return };
-        let encrypts_by_itself = B::encrypts_by_itself(&inspection.present_files());
-        self.is_esp_in_user_space.fetch_or(encrypts_by_itself, Ordering::Relaxed);
-        let version = plain_version(&said);
-        let identity = Identity { version, inspection, encrypts_by_itself, lacks_ikev1: OnceLock::new() };
+        self.note_esp(&inspection);
+        let identity = Identity { version: plain_version(&said), inspection, lacks_ikev1: OnceLock::new() };
         self.with_daemon(router, |daemon| daemon.identity = Some(identity));
     }
 
@@ -42,18 +39,21 @@ impl<B: Backend> Supervisor<B> {
     pub(super) async fn locate_esp(&self, home: &Home) {
         let is_known = self.daemons.lock().values().any(|daemon| daemon.identity.is_some());
         if !is_known && let Ok(Some(inspection)) = Inspection::of(&home.namespace).await {
-            self.is_esp_in_user_space
-                .fetch_or(B::encrypts_by_itself(&inspection.present_files()), Ordering::Relaxed);
+            self.note_esp(&inspection);
         }
+    }
+
+    fn note_esp(&self, inspection: &Inspection) {
+        self.is_esp_in_user_space
+            .fetch_or(B::encrypts_by_itself(&inspection.present_files()), Ordering::Relaxed);
     }
 
     /// Refuses each connection that is down because the router's daemon, or the kernel, can never make its SA.
     pub(super) async fn refuse_impossible(&self, job: &Job, selection: &Selection, seen: &mut Observations) {
         let down = selection.tunnels().filter(|(id, _)| seen.get(id) == Some(&Observed::Down));
         let down: Vec<_> = down.collect();
-        let uses_kernel =
-            |daemon: &mut Daemon| daemon.identity.as_ref().is_some_and(|it| !it.encrypts_by_itself);
-        let uses_kernel = self.with_daemon(job.id, uses_kernel) == Some(true);
+        let is_identified = self.with_daemon(job.id, |daemon| daemon.identity.is_some()) == Some(true);
+        let uses_kernel = is_identified && !self.is_esp_in_user_space.load(Ordering::Relaxed);
         if job.depth == Depth::Full && !down.is_empty() {
             namespace::forget_missing_algorithms();
         }

@@ -120,6 +120,7 @@ struct Applied {
     deferred: BTreeSet<ConnectionId>,
     /// Why the templates cannot be used.
     fault: Option<String>,
+    /// What was assumed. The first daemon is loaded before it can show where ESP is.
     is_esp_in_user_space: bool,
 }
 
