@@ -26,13 +26,17 @@ impl Pace {
         Self { longest_pause: LONGEST_PAUSE.min(timeout / 8), run: None }
     }
 
-    /// Returns until when the next transaction has to wait, if it has to.
-    pub fn note_transaction(&mut self, ports: usize, now: Instant) -> Option<Instant> {
+    /// Starts the pause that follows a transaction.
+    pub fn note_transaction(&mut self, ports: usize, now: Instant) {
         let earlier = self.run.filter(|&(_, end)| now < end + GAP).map_or(0, |(count, _)| count.min(RAMP));
         let whole = PAUSE_FOR_EACH_PORT.saturating_mul(ports.try_into().unwrap_or(u32::MAX));
         let end = now + whole.min(self.longest_pause) * earlier / RAMP;
         self.run = Some((earlier + 1, end));
-        (end > now).then_some(end)
+    }
+
+    /// Returns until when the next transaction has to wait, if it has to.
+    pub fn paused_until(&self, now: Instant) -> Option<Instant> {
+        self.run.map(|(_, end)| end).filter(|&end| end > now)
     }
 }
 
@@ -44,7 +48,8 @@ mod tests {
     fn pauses(ports: usize, gap: Duration, timeout: Duration) -> Vec<u128> {
         let (mut pace, mut now) = (Pace::new(timeout), Instant::now());
         let pause = |_| {
-            let pause = pace.note_transaction(ports, now).map_or(Duration::ZERO, |end| end - now);
+            pace.note_transaction(ports, now);
+            let pause = pace.paused_until(now).map_or(Duration::ZERO, |end| end - now);
             now += pause + gap;
             pause.as_millis()
         };

@@ -103,14 +103,17 @@ impl Task {
         mut pace: Pace,
     ) -> Result<std::convert::Infallible, Error> {
         let mut queue = Queue::default();
-        let mut paused_until = None;
         loop {
+            // Both calls get the same time, or a pause could end between them and wake nobody.
+            let now = Instant::now();
+            self.advance(&mut queue, session, &mut pace, now);
+            let paused_until = pace.paused_until(now);
             tokio::select! {
                 event = session.next() => match event? {
                     Event::Update(update) => self.update(&update)?,
                     Event::Transacted(outcome) => queue.finish_transaction(&self.view.lock(), outcome.map(drop)),
                 },
-                () = sleep_until(paused_until.unwrap_or_else(Instant::now)), if paused_until.is_some() => paused_until = None,
+                () = sleep_until(paused_until.unwrap_or(now)), if paused_until.is_some() => {}
                 Some(request) = self.inbox.recv() => {
                     queue.push(request);
                     // Tasks that are ready to run may have requests for the same transaction.
@@ -120,11 +123,15 @@ impl Task {
             while let Ok(request) = self.inbox.try_recv() {
                 queue.push(request);
             }
-            let view = self.view.lock();
-            if let Some(transaction) = queue.advance(&view, paused_until.is_none()) {
-                session.transact(transaction);
-                paused_until = pace.note_transaction(view.interface_names().count(), Instant::now());
-            }
+        }
+    }
+
+    /// Answers the requests that are done, and sends the next transaction unless it has to wait.
+    fn advance(&self, queue: &mut Queue, session: &mut Session, pace: &mut Pace, now: Instant) {
+        let view = self.view.lock();
+        if let Some(transaction) = queue.advance(&view, pace.paused_until(now).is_none()) {
+            session.transact(transaction);
+            pace.note_transaction(view.interface_names().count(), now);
         }
     }
 
