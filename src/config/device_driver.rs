@@ -1,11 +1,17 @@
 //! What the class names in `vpn_device_driver` select.
 
-use super::{IpsecDaemon, error::Error, values::Values};
+use super::{error::Error, values::Values};
 use crate::model::Profile;
 
 const PACKAGE: &str = "neutron_vpnaas.services.vpn.device_drivers.";
 const EXPECTED: &str = "OvnStrongSwanDriver or OvnLibreSwanDriver, of neutron_vpnaas.services.vpn.device_drivers.ovn_ipsec, \
                         or beside the L3 agent strongswan_ipsec.StrongSwanDriver or libreswan_ipsec.LibreSwanDriver";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpsecDaemon {
+    StrongSwan,
+    Libreswan,
+}
 
 struct Class {
     profile: Profile,

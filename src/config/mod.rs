@@ -27,11 +27,12 @@ pub(crate) use additions::{Additions, DriverKind, HistoryLimits};
 pub use agent::Config;
 pub use arguments::Arguments;
 pub use check::{check, check_in};
+pub use device_driver::IpsecDaemon;
 pub use environment::Environment;
 pub use error::{Error, Origin};
 pub use kind::Kind;
 pub use sections::{
-    ipsec::{IpsecDaemon, IpsecOptions, PlutoOptions, TemplatePaths},
+    ipsec::{IpsecOptions, PlutoOptions, TemplatePaths},
     ports::PortOptions,
 };
 pub(crate) use socket_directory::SocketDirectory;

@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use crate::config::{additions::DriverKind, device_driver, error::Error, values::Values};
+use crate::config::{
+    additions::DriverKind,
+    device_driver::{self, IpsecDaemon},
+    error::Error,
+    values::Values,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpsecOptions {
@@ -21,12 +26,6 @@ pub struct IpsecOptions {
     pub strict_proposals: bool,
     pub split_narrowed_selectors: bool,
     pub force_udp_encapsulation: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IpsecDaemon {
-    StrongSwan,
-    Libreswan,
 }
 
 /// The operator's own templates for the selected daemon. The Python package's do not count.
