@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reqwest::{Method, Response, StatusCode};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -32,6 +33,11 @@ impl Api {
             response = send(&*self.session(Some(&session)).await?, method, path, &body).await?;
         }
         http::read("Neutron's API", response).await
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
+        let answer = self.request(Method::GET, path, None).await?;
+        Vec::deserialize(&answer[key]).with_context(|| format!("Neutron's list of {key} is unusable"))
     }
 
     async fn session(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>> {

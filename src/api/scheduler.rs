@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -51,11 +51,6 @@ pub trait Scheduler {
 }
 
 impl Api {
-    pub(super) async fn list<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
-        let answer = self.request(Method::GET, path, None).await?;
-        Vec::deserialize(&answer[key]).with_context(|| format!("Neutron's list of {key} is unusable"))
-    }
-
     pub async fn routers_with_ports_on(&self, host: &str) -> Result<BTreeSet<RouterId>> {
         let host = utf8_percent_encode(host, NON_ALPHANUMERIC);
         let ports: Vec<Value> =
