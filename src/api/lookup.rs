@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::client::Api;
 use crate::model::{ConnectionId, Description, RouterId, ServiceId};
 
-/// A project may have thousands, and each service's id goes into a URL.
+/// A project may have thousands of connections, and each service's id goes into a URL.
 const MAX_FOUND: usize = 50;
 
 #[derive(Deserialize)]
@@ -28,7 +28,8 @@ struct Service {
 }
 
 impl Api {
-    /// Returns those whose name, peer address, or own, project's, service's or router's id is the whole of `text`.
+    /// Returns up to `MAX_FOUND` connections. `text` must equal a connection's name, peer address or id, or the id of
+    /// its project, service or router.
     pub async fn find_connections(&self, text: &str) -> Result<Vec<Description>> {
         let value = utf8_percent_encode(text, NON_ALPHANUMERIC);
         let mut filters =

@@ -55,6 +55,7 @@ impl Api {
         let host = utf8_percent_encode(host, NON_ALPHANUMERIC);
         let ports: Vec<Value> =
             self.list(&format!("ports?{OWNERS}&binding:host_id={host}&fields=name"), "ports").await?;
+        // The names are `vpn-gw-<router>` and `vpn-ns-<router>`.
         let router = |port: &Value| port["name"].as_str()?.splitn(3, '-').nth(2)?.parse().ok();
         Ok(ports.iter().filter_map(router).collect())
     }

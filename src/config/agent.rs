@@ -1,4 +1,4 @@
-//! The agent's whole configuration, checked and ready to use.
+//! The agent's configuration, checked and ready to use.
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{logging, model::Profile, ovsdb, rpc};
 
-/// The agent's whole configuration. Its `Debug` form shows no password.
+/// The agent's configuration, apart from the options in `Additions`. Its `Debug` form shows no password.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub host: String,

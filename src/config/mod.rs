@@ -2,6 +2,7 @@
 //!
 //! `arguments` and `sources` find and layer the files, which `ini` parses. `resolve` gives each
 //! entry of `options` a typed value, and `sections` turns those into the fields of [`Config`].
+//! `additions` has the options that `Config` lacks, and `credentials` those for Neutron's API.
 
 mod additions;
 mod agent;

@@ -1,4 +1,4 @@
-//! The open sinks. One that fails says so once, and stderr stands in until it works again.
+//! The open sinks. One that fails says so once, and an event that no sink takes goes to stderr.
 //!
 //! The journal is written here too: tracing-journald neither escapes text nor lets another thread send it.
 

@@ -2,7 +2,7 @@
 //!
 //! Each layer uses those before it: `codec` cuts bytes into messages, `connection` keeps one socket
 //! alive, `session` vets a server and feeds a `replica`, and `dialer` finds a server among the
-//! remotes. `southbound` and `switch` know the tables.
+//! remotes. `southbound`, `switch` and `bfd` know the tables.
 //!
 //! The ovsdb-client crate serves for its schema types alone. Its transport ends at the first two
 //! messages that share a read, and never answers a probe.

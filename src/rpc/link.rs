@@ -29,6 +29,7 @@ pub struct LinkOptions {
     pub peers: Option<PeerHandler>,
     /// The link stays down for as long as the L3 agent's extension takes this host's requests.
     pub yields_to_extension: bool,
+    /// The broker's certificate need not be for the name or address in `transport_url`.
     pub skips_name_check: bool,
 }
 

@@ -1,10 +1,13 @@
-//! oslo.messaging over RabbitMQ: calls to Neutron's `ipsec_driver`, and its requests to the agent.
+//! oslo.messaging over RabbitMQ: calls to Neutron's `ipsec_driver`, its requests to the agent, and the
+//! agents' requests to each other (`peers`).
 //!
 //! ```text
 //! neutron -> client -> session <- link (reconnects)      session: declare, transport, probe
 //!    |                    |
 //! listing, transit     server -> RpcEvent                wire: message, envelope
 //! ```
+//!
+//! `connection` reads an IPsec site connection for `listing`. The AMQP connection is in `transport`.
 
 mod availability;
 mod client;
@@ -53,7 +56,8 @@ pub mod wire {
     };
 }
 
-/// Logs in to each broker, and declares nothing. Gives whether Neutron's RPC server is there, or why the login fails.
+/// Logs in to each broker, and declares nothing. Returns each one's address, with whether Neutron's RPC server is
+/// there or why the login fails.
 pub(crate) async fn try_brokers(
     settings: &Settings,
     skips_name_check: bool,

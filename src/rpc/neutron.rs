@@ -1,4 +1,4 @@
-//! The four methods of Neutron's `ipsec_driver`, in the model's types.
+//! The four methods of Neutron's `ipsec_driver`, and the calls to other agents, in the model's types.
 
 use std::{
     collections::{BTreeSet, HashMap},

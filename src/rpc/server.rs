@@ -1,4 +1,4 @@
-//! Turns Neutron's requests into events and answers. It does no I/O.
+//! Turns Neutron's requests into events and answers, and gives other agents' to a handler. It does no I/O.
 //!
 //! A call is answered on acceptance: the server moves a router's ports only after the answer, and
 //! unbinds the router if none comes.
@@ -21,6 +21,7 @@ const DISPATCHER: &str = "oslo_messaging.rpc.dispatcher";
 /// Takes another agent's request, and returns whether this agent has done what it asks.
 pub(crate) type PeerHandler = Arc<dyn Fn(PeerRequest) -> bool + Send + Sync>;
 
+/// This wrapper keeps the public `Server` `Debug` and unwind safe, which the handler is not.
 #[derive(Default)]
 struct Peers(AssertUnwindSafe<Option<PeerHandler>>);
 

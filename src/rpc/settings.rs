@@ -71,8 +71,9 @@ pub enum Failover {
 /// The files are read again for each connection. An empty option is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {
-    /// This is the option `ssl_ca_file`. With it the broker's name is checked too; without, the
-    /// system's roots are trusted and the name is not checked.
+    /// This is the option `ssl_ca_file`. With it the broker's name is checked too, unless
+    /// `ssl_enforce_hostname_verification` is false. Without it, the system's roots are trusted and the name is not
+    /// checked.
     pub ca_file: Option<PathBuf>,
     /// This is the option `ssl_cert_file`.
     pub cert_file: Option<PathBuf>,

@@ -34,6 +34,7 @@ impl Subnet {
 pub struct Details {
     transit: Transit,
     external_ips: Vec<(IpAddr, SubnetId)>,
+    /// The hosts that the two ports are bound to.
     pub hosts: BTreeSet<String>,
 }
 

@@ -53,6 +53,7 @@ pub(in crate::config) fn name_check_off(values: &Values) -> Option<String> {
 
 /// Blames the first option that `fault` names and that was set, so that the error has a line.
 fn locate(values: &Values, fault: &str) -> Error {
+    // `[OVS]` also has an `ssl_key_file` and an `ssl_cert_file`.
     let set = |word| values.all().find(|one| one.spec.name == word && one.is_set() && one.group != "OVS");
     fault.split([' ', ',']).find_map(set).unwrap_or_else(|| values.get("DEFAULT", "host")).refuse(fault)
 }
