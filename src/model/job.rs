@@ -40,7 +40,7 @@ impl Job {
         self.running().map(|(_, tunnel)| tunnel.clone()).collect()
     }
 
-    fn running(&self) -> impl Iterator<Item = (ConnectionId, &Tunnel)> {
+    pub(crate) fn running(&self) -> impl Iterator<Item = (ConnectionId, &Tunnel)> {
         self.wanted.iter().filter_map(|(&id, wanted)| match wanted {
             Wanted::Run(tunnel) => Some((id, tunnel)),
             Wanted::Keep => None,

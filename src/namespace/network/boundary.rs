@@ -2,7 +2,10 @@
 //!
 //! Comparing a port's name costs more than any other test here, so it comes last in a rule.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 
@@ -80,6 +83,10 @@ pub fn rules(conditions: &[String], rest: &str) -> String {
 
 pub fn family(subnets: &Subnets) -> &'static str {
     if subnets.is_ipv6() { "ip6" } else { "ip" }
+}
+
+pub fn address_family(address: IpAddr) -> &'static str {
+    if address.is_ipv6() { "ip6" } else { "ip" }
 }
 
 /// nft refuses a set whose members overlap.

@@ -6,8 +6,8 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use ipnet::IpNet;
 
-use super::boundary::{Boundary, family, set};
-use crate::model::{ConnectionId, Discard, Job, Tunnel, Wanted, is_any_peer, overlap};
+use super::boundary::{Boundary, address_family, family, set};
+use crate::model::{ConnectionId, Discard, Job, Tunnel, is_any_peer, overlap};
 
 /// A later format of the counters' names must take another table.
 pub const TABLE: &str = "neutron_vpn_count";
@@ -31,11 +31,7 @@ pub fn counted_by(counter: &str) -> Option<(ConnectionId, bool)> {
 
 /// Returns the rules, and further ones for connections that only the peer's address tells apart.
 pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
-    let running = job.wanted.iter().filter_map(|(&id, wanted)| match wanted {
-        Wanted::Run(tunnel) => Some((id, tunnel)),
-        Wanted::Keep => None,
-    });
-    let running: Vec<_> = running.collect();
+    let running: Vec<_> = job.running().collect();
     let overlapping = overlapping(&running);
     // On the L3 agent's router, another local subnet can reach a peer's subnet without the tunnel.
     let has_one_side =
@@ -65,7 +61,7 @@ pub fn rules(job: &Job, boundary: &Boundary) -> [String; 2] {
         for &(id, tunnel) in
             shared.iter().rev().filter(|(id, tunnel)| overlapping.contains(id) && !is_any_peer(tunnel.peer))
         {
-            let outer = if tunnel.peer.is_ipv6() { "ip6" } else { "ip" };
+            let outer = address_family(tunnel.peer);
             let gateway = format!("ipsec {name} {outer} {} {} ", way.peer, tunnel.peer);
             let _ = writeln!(
                 by_gateway,

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ipnet::IpNet;
 
 use super::{
-    boundary::{self, Boundary, family, set},
+    boundary::{self, Boundary, address_family, family, set},
     counting,
 };
 use crate::{
@@ -37,7 +37,7 @@ fn replies<'a>(redundant: impl Iterator<Item = &'a Tunnel>, profile: Profile) ->
     let rule = |tunnel: &Tunnel| {
         let (subnets, gateway, mark) = (&tunnel.settings.subnets, tunnel.peer, replies::mark(tunnel) & mask);
         let (ip, local, peer) = (family(subnets), set(subnets.local()), set(subnets.peer()));
-        let outer = if gateway.is_ipv6() { "ip6" } else { "ip" };
+        let outer = address_family(gateway);
         format!(
             "        {ip} saddr {peer} {ip} daddr {local} ipsec in {outer} saddr {gateway} meta mark set {kept} | {mark}\n"
         )

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
 use super::{
-    boundary::Boundary,
+    boundary::{Boundary, address_family},
     counters, exemption, firewall, observe, optional_rules,
     plan::{Link, Observed},
 };
@@ -95,8 +95,7 @@ fn rules(job: &Job, links: &[Link], addresses: &BTreeSet<IpAddr>) -> firewall::R
         named.map(|link| link.mtu).min().unwrap_or(USUAL_MTU)
     };
     let matching = |field| {
-        let one =
-            |address: &IpAddr| format!("{} {field} {address}", if address.is_ipv6() { "ip6" } else { "ip" });
+        let one = |address: &IpAddr| format!("{} {field} {address}", address_family(*address));
         addresses.iter().map(one).collect::<Vec<_>>()
     };
     // A connection whose settings have become invalid runs on with the last valid ones.
