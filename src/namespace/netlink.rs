@@ -3,7 +3,7 @@
 use std::io;
 
 use rtnetlink::{
-    packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR},
+    packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NlasIterator},
     sys::{Socket, SocketAddr},
 };
 
@@ -48,6 +48,14 @@ fn check(message: &[u8]) -> io::Result<u16> {
     let kind = u16::from_ne_bytes(field(message, 4)?);
     let code = if kind == NLMSG_ERROR { i32::from_ne_bytes(field(message, HEADER)?) } else { 0 };
     if code == 0 { Ok(kind) } else { Err(io::Error::from_raw_os_error(-code)) }
+}
+
+/// Returns the value of the first attribute of this kind.
+pub fn attribute(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
+    NlasIterator::new(attributes)
+        .map_while(Result::ok)
+        .find(|each| each.kind() == kind)
+        .map(|found| found.value().to_vec())
 }
 
 /// Takes `N` bytes from a message, starting at the offset `at`.

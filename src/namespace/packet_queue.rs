@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use nix::libc;
 use rtnetlink::{
-    packet_core::{DefaultNla, Emitable, NetlinkBuffer, NlasIterator},
+    packet_core::{DefaultNla, Emitable, NetlinkBuffer},
     sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket, protocols::NETLINK_NETFILTER},
 };
 
@@ -87,10 +87,8 @@ impl PacketQueue {
 }
 
 fn read_packet(payload: &[u8]) -> Option<Packet> {
-    let attribute = |wanted: i32| {
-        let mut all = NlasIterator::new(payload.get(QUEUE_HEADER..)?).map_while(Result::ok);
-        all.find(|each| i32::from(each.kind()) == wanted).map(|each| each.value().to_vec())
-    };
+    let attributes = payload.get(QUEUE_HEADER..)?;
+    let attribute = |wanted: i32| netlink::attribute(attributes, wanted as u16);
     let id = *attribute(libc::NFQA_PACKET_HDR)?.first_chunk()?;
     Some(Packet { id, start: attribute(libc::NFQA_PAYLOAD).unwrap_or_default() })
 }

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fs, io};
 
 use anyhow::Result;
-use rtnetlink::{packet_core::NlasIterator, sys::protocols::NETLINK_NETFILTER};
+use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::counting::{TABLE, counted_by};
 use crate::{
     model::{Counters, Discard, Router, RouterId},
     namespace::{
-        netlink,
+        netlink::{self, attribute},
         netns::{Namespace, on_own_thread},
     },
 };
@@ -80,13 +80,6 @@ fn named_counters() -> io::Result<Vec<Named>> {
         Some(Named { name, bytes: number(NFTA_COUNTER_BYTES)?, packets: number(NFTA_COUNTER_PACKETS)? })
     };
     Ok(netlink::dump(NETLINK_NETFILTER, NFT_MSG_GETOBJ, &FAMILY_HEADER)?.iter().filter_map(read).collect())
-}
-
-fn attribute(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
-    NlasIterator::new(attributes)
-        .map_while(Result::ok)
-        .find(|each| each.kind() == kind)
-        .map(|found| found.value().to_vec())
 }
 
 /// The names are those of the kernel's `Documentation/networking/xfrm_proc.rst`.

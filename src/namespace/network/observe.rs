@@ -11,7 +11,7 @@ use rtnetlink::{
         AddressFamily,
         address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope},
         link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
-        neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourState},
+        neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState},
         route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol},
     },
 };
@@ -67,13 +67,24 @@ pub async fn mtu_at(netlink: &Handle, address: IpAddr) -> Result<Option<u32>> {
     Ok(link.map(|link| parse_link(link).mtu))
 }
 
+/// Looks up an address in the kernel's neighbour cache.
+pub async fn neighbour_entry(
+    netlink: &Handle,
+    link: u32,
+    address: IpAddr,
+) -> Result<Option<NeighbourMessage>> {
+    let destination = NeighbourAttribute::Destination(match address {
+        IpAddr::V4(address) => NeighbourAddress::Inet(address),
+        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+    });
+    let all: Vec<_> = netlink.neighbours().get().execute().try_collect().await?;
+    Ok(all.into_iter().find(|entry| entry.header.ifindex == link && entry.attributes.contains(&destination)))
+}
+
 /// A neighbour's MAC address. If it is unknown, the kernel is made to ask for it.
 pub async fn neighbour(netlink: &Handle, link: u32, address: Ipv4Addr) -> Result<Option<MacAddress>> {
-    let destination = NeighbourAttribute::Destination(NeighbourAddress::Inet(address));
-    let all: Vec<_> = netlink.neighbours().get().execute().try_collect().await?;
-    let entries =
-        all.iter().filter(|entry| entry.header.ifindex == link && entry.attributes.contains(&destination));
-    let known = entries.flat_map(|entry| &entry.attributes).find_map(|attribute| match attribute {
+    let entry = neighbour_entry(netlink, link, address.into()).await?;
+    let known = entry.iter().flat_map(|entry| &entry.attributes).find_map(|attribute| match attribute {
         NeighbourAttribute::LinkLayerAddress(bytes) => bytes[..].try_into().ok().map(MacAddress),
         _ => None,
     });

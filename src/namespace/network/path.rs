@@ -3,10 +3,10 @@
 use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::{TryStreamExt, future::OptionFuture};
+use futures::future::OptionFuture;
 use rtnetlink::{
     Handle,
-    packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourState},
+    packet_route::neighbour::{NeighbourFlags, NeighbourState},
 };
 use tokio::time::{Instant, sleep};
 
@@ -80,12 +80,5 @@ async fn ask(netlink: &Handle, link: u32, address: IpAddr) -> Result<Hop> {
 }
 
 async fn state(netlink: &Handle, link: u32, address: IpAddr) -> Result<Option<NeighbourState>> {
-    let destination = NeighbourAttribute::Destination(match address {
-        IpAddr::V4(address) => NeighbourAddress::Inet(address),
-        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
-    });
-    let all: Vec<_> = netlink.neighbours().get().execute().try_collect().await?;
-    let entry =
-        all.iter().find(|entry| entry.header.ifindex == link && entry.attributes.contains(&destination));
-    Ok(entry.map(|entry| entry.header.state))
+    Ok(observe::neighbour_entry(netlink, link, address).await?.map(|entry| entry.header.state))
 }
