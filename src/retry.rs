@@ -25,7 +25,7 @@ pub(crate) fn doubled(first: Duration, times: u32, cap: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(cap)
 }
 
-/// Delays that double from `first` to `cap`. Each delay is drawn from its upper two thirds, so that agents
+/// Delays that double from `first` to `cap`. Each is shortened at random by up to a third, so that agents
 /// which failed together do not return together.
 #[derive(Clone, Debug)]
 pub struct Backoff {

@@ -95,7 +95,10 @@ impl ConnectionDetails {
     }
 }
 
-words!(Successor, "successor" { Negotiating = "negotiating", AwaitsPeer = "waiting-for-peer" });
+words!(
+    /// How an inherited SA will be replaced: by our own negotiation, or only by the peer's.
+    Successor, "successor" { Negotiating = "negotiating", AwaitsPeer = "waiting-for-peer" }
+);
 
 /// `schemas/status.json` describes these fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,7 +122,7 @@ words!(Wall, "part of the sandbox" {
 });
 
 impl Details {
-    /// Adds those of another router.
+    /// Adds another router's warnings, standbys, inherited SAs and daemon. The other fields are left alone.
     pub fn include(&mut self, other: Self) {
         self.warnings.extend(other.warnings);
         self.standbys.extend(other.standbys);

@@ -14,7 +14,8 @@ use super::{
 pub struct Job {
     pub id: RouterId,
     pub router: Arc<Router>,
-    /// The router's ports. Without them, the pass only looks after a daemon that already runs.
+    /// The router's ports, which the L3 profile does not use. In the OVN profile, a pass without them only looks
+    /// after a daemon that already runs.
     pub transit: Option<Arc<Transit>>,
     /// The chassis's Geneve endpoint.
     pub encap_ip: Option<IpAddr>,

@@ -23,7 +23,8 @@ pub enum SouthboundEvent {
     Disconnected(String),
     /// Our `Chassis_Private` row is missing, has no `chassis`, or lacks our keys.
     Unregistered,
-    /// The agent is registered. This follows each connect and each new registration, and comes again when the host name changes.
+    /// The agent is registered. This follows each connect and each new registration, and comes again when the host
+    /// name changes.
     Registered(Registration),
     /// We caught up from two or more behind `nb_cfg`: the server may have withheld casts.
     Lapsed,

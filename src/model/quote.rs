@@ -1,4 +1,4 @@
-//! What a peer said in a negotiation that failed. The peer has chosen all of this text.
+//! What a peer said in a negotiation that failed. A peer may have chosen any of this text.
 
 use std::fmt;
 

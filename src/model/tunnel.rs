@@ -22,7 +22,8 @@ pub enum Wanted {
 pub struct Tunnel {
     pub settings: Arc<Settings>,
     pub local: IpAddr,
-    /// The peer's address, of the same family as `local`. A name may resolve differently later, which must not end an SA.
+    /// The peer's address, of the same family as `local`. A name may resolve differently later,
+    /// which must not end an SA.
     pub peer: IpAddr,
 }
 
@@ -135,7 +136,7 @@ pub struct Established {
     pub missing_pairs: Vec<(IpNet, IpNet)>,
 }
 
-/// What a daemon's watcher notices between passes.
+/// The released form of a watcher's notices. The watchers send `Notice`, and `compat` translates between the two.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DaemonEvent {
     /// SAs came or went: list them.

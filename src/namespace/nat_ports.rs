@@ -28,7 +28,7 @@ impl NatPorts {
         }
     }
 
-    /// Does so for each namespace on the host, and lets go of those that are gone.
+    /// Calls `hold` for each namespace on the host, and releases the ports of those that are gone.
     pub async fn hold_all(&self) -> anyhow::Result<()> {
         let routers = Namespace::list_any()?;
         self.0.lock().retain(|router, _| routers.contains(router));

@@ -131,7 +131,7 @@ impl Namespace {
         self.netns.file()
     }
 
-    /// Moves the calling thread in for good, so only `on_own_thread` may call it.
+    /// Moves the calling thread in for good, so call it only on a thread that is used once.
     pub(super) fn enter(&self) -> Result<()> {
         self.netns.enter().with_context(|| format!("cannot enter {}{}", self.prefix, self.router))
     }

@@ -114,7 +114,8 @@ fn overlapping(running: &[(ConnectionId, &Tunnel)]) -> BTreeSet<ConnectionId> {
 }
 
 impl Way {
-    /// Returns each family's map, which leads to each connection's chain. One lookup finds the counter, however many there are.
+    /// Returns each family's map, which leads to each connection's chain. One lookup finds the counter,
+    /// however many there are.
     ///
     /// The maps are named and use `typeof`, because any other map from nft 1.1.2 or later crashes an older nft.
     fn maps(&self, connections: &[(ConnectionId, &Tunnel)]) -> String {

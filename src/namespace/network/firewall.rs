@@ -102,7 +102,9 @@ fn in_place(chains: &str) -> String {
 }
 
 /// Runs nft only if the rules differ from those applied last, or someone has changed the rule set since.
-/// `last` is the record of both, and a new one is returned if nft has run.
+///
+/// A record holds a digest of the rules and the rule set's generation. `last` is the previous one, and a new one is
+/// returned if nft has run.
 pub async fn ensure(
     program: &Path,
     namespace: &Namespace,

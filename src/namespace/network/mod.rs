@@ -233,7 +233,7 @@ impl Network {
         .await
     }
 
-    /// Leaves the namespace as the Python agent expects it.
+    /// Removes all of the agent's nftables tables, which leaves the namespace as the Python or L3 agent expects it.
     pub async fn remove_firewall(namespace: &Namespace) -> Result<()> {
         nft::load(
             &nft::find()?,

@@ -20,7 +20,7 @@ pub struct Optional {
     pub scripts: [String; 2],
 }
 
-/// `arrival` is that of `esp_in_udp`.
+/// `arrival` matches the packets that are for the daemon.
 pub fn all(job: &Job, boundary: &Boundary, arrival: &[String]) -> Optional {
     let profile = if matches!(boundary, Boundary::Everything) { Profile::Ovn } else { Profile::L3 };
     let redundant = job.redundant().into_iter().map(|(_, tunnel)| tunnel);
@@ -93,8 +93,6 @@ fn floods(tunnels: &[Tunnel]) -> String {
 }
 
 /// These steer ESP in UDP to the socket of `xfrm::nat_port`. Without that socket they do nothing.
-///
-/// `arrival` matches the packets that are for the daemon.
 fn esp_in_udp(arrival: &[String]) -> String {
     // Nearly every packet fails at the port, so that is tested first.
     let conditions: Vec<_> = arrival.iter().map(|condition| format!("udp dport 4500 {condition}")).collect();

@@ -253,7 +253,8 @@ fn spawn_detached(mut command: Command, walls: Option<InnerWalls>) -> Result<Pid
             // SAFETY: no handler is installed. The kernel refuses SIGKILL and SIGSTOP.
             let _ = unsafe { signal(each, handler) };
         }
-        // SAFETY: the call only marks descriptors. A library's, or one that the agent was given, must not reach a daemon.
+        // SAFETY: the call only marks descriptors. A library's, or one that the agent was given, must not reach
+        // a daemon.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
         walls.as_ref().map_or(Ok(()), InnerWalls::raise)
     };

@@ -20,7 +20,7 @@ const SETTINGS: [(&str, &str); 3] =
 /// A process that ends leaves its group last of all, and until then the kernel refuses to remove that.
 const LEAVING: Duration = Duration::from_secs(2);
 
-/// Only version 2 has this line.
+/// Fails without cgroup v2, whose line is the one that starts with `0::`.
 fn own_group() -> io::Result<PathBuf> {
     let groups = fs::read_to_string("/proc/self/cgroup")?;
     let path = groups.lines().find_map(|line| line.strip_prefix("0::/")).ok_or(io::ErrorKind::Unsupported)?;

@@ -46,7 +46,8 @@ pub fn build() -> Result<BpfProgram, BackendError> {
 
 /// Makes x32 and clone3 seem to be missing: a filter cannot read clone3's flags, and the C library falls back on clone.
 ///
-/// seccompiler has one refusal for each filter and no ranges, and a second filter would slow each start by a millisecond.
+/// seccompiler has one refusal for each filter and no ranges, and a second filter would slow each start by a
+/// millisecond.
 fn missing_calls() -> [sock_filter; 4] {
     let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     [
