@@ -12,6 +12,7 @@ pub enum Event {
     Rpc(RpcEvent),
     Southbound(SouthboundEvent),
     Switch(SwitchEvent),
+    /// This is the released form of a `Notice`. The runtime calls `Agent::handle_notice` instead.
     Daemon(RouterId, DaemonEvent),
     /// Something changed the router's namespace.
     Drift(RouterId),

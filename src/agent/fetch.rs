@@ -1,7 +1,7 @@
 //! When to ask the server for our routers.
 //!
-//! A fetch is a write: it binds every unscheduled router to the caller. So it happens only where a cast
-//! came or may have been lost, and never because of a removal.
+//! A fetch is a write: it binds every unscheduled router to the caller. So a removal brings none. It happens
+//! where a cast came or may have been lost, on request, and every `resync_interval`.
 
 use std::{
     collections::BTreeSet,

@@ -3,6 +3,9 @@
 //! The runtime passes events to `Agent::handle`, performs the effects of `Agent::advance`, and sleeps until
 //! the next event or `Agent::deadline`. `lifecycle` says what each router is to this chassis, and `trust`
 //! says how far the server's answers are believed.
+//!
+//! `Event` is a released type, and gains no variants. Other inputs go to `Agent::handle_notice`,
+//! `Agent::handle_ownership` and `Agent::handle_namespace_change`.
 
 mod admission;
 mod advance;

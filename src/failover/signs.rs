@@ -29,7 +29,7 @@ impl Signs {
         Self { fence, last: Round::Clear, in_a_row: 0 }
     }
 
-    /// Silence costs nothing to obey, and keeps the router from sending in the moment that the network returns.
+    /// A router that hears nothing loses nothing by a fence, which keeps it from sending as the network returns.
     pub fn note(&mut self, round: Round) {
         self.in_a_row = if round == self.last { self.in_a_row.saturating_add(1) } else { 1 };
         self.last = round;

@@ -1,4 +1,4 @@
-//! Takes over the routers of a chassis that has died, and fetches the ports of our own stranded ones.
+//! Takes over the routers of a chassis that has died, and moves the ports of our own stranded ones here.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -171,6 +171,7 @@ impl<S: Scheduler, P: Peers> Survivor<S, P> {
         outcomes.into_iter().collect()
     }
 
+    /// A router is stranded when Neutron has bound it to this chassis, but has left its ports on another.
     async fn mend_own(&self) {
         let mut ownership = self.ownership.clone();
         while let Ok(before) =

@@ -32,7 +32,7 @@ pub async fn run(
     run_unless_drained(settings, chassis, announce, events, watch::channel(false).1).await
 }
 
-/// While the chassis is drained, it answers no bump.
+/// Does as `run`. While the chassis is drained, it writes `DRAINED` in place of `nb_cfg`, and so answers no bump.
 pub(crate) async fn run_unless_drained(
     settings: SouthboundSettings,
     mut chassis: watch::Receiver<Option<String>>,

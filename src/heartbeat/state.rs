@@ -47,6 +47,7 @@ enum Reported {
     Registered { private: Uuid, chassis: Chassis },
 }
 
+/// Which of `must_alert` and `must_announce` the write that is under way serves.
 struct InFlight {
     alerts: bool,
     announces: bool,
@@ -61,12 +62,15 @@ pub struct State {
     /// Neutron may have dropped the agent or marked it down. It looks again only when the value
     /// of sb-cfg changes.
     must_alert: bool,
+    /// The core has asked for an announcement, or the chassis was drained or undrained.
     must_announce: bool,
+    /// An announcement is committed, and the core has yet to be told.
     has_announced: bool,
     in_flight: Option<InFlight>,
     /// A write has been committed since the agent was last unregistered.
     committed: bool,
     lag: Option<u64>,
+    /// sb-cfg is at least two bumps behind, so Neutron may count the agent as dead.
     lapsing: bool,
     answer_at: Option<Instant>,
     /// This back-off slows registrations that do not last.
@@ -214,7 +218,10 @@ impl State {
         if self.reported != reported {
             self.reported = reported;
             let Chassis { hostname, .. } = chassis.clone();
-            info!(target: LOGGER, "registered as agent {} of chassis {:?} on host {hostname:?}", self.agent_id, self.chassis);
+            info!(target: LOGGER,
+                "registered as agent {} of chassis {:?} on host {hostname:?}",
+                self.agent_id, self.chassis
+            );
             step.events
                 .push(SouthboundEvent::Registered(Registration { chassis: self.chassis.clone(), hostname }));
         }

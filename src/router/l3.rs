@@ -48,7 +48,7 @@ impl L3 {
             if namespace::has_stranded_daemon(&namespace, &directory).await? {
                 stop_daemon(None, &directory).await?;
             }
-            // A distributed router's `qrouter-` comes first, and looks like any other router's until `snat-` does.
+            // A distributed router's `qrouter-` is made before its `snat-`, so it may have been given our rules.
             for other in namespaces {
                 Network::remove_firewall(&other).await?;
             }

@@ -73,7 +73,7 @@ impl Responder {
         }
     }
 
-    /// The core knows a connection only since the agent started.
+    /// The core knows a connection only since the agent started, so an earlier `since` comes from the history.
     fn go_back_past_restarts(&self, snapshot: &mut Snapshot, details: &Details) {
         for connection in snapshot.routers.iter_mut().flat_map(|router| &mut router.connections) {
             if details.connections.get(&connection.id).is_some_and(|details| details.is_as_found) {

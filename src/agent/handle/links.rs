@@ -96,7 +96,8 @@ impl Agent {
         }
     }
 
-    /// A port is never a reason to stop a router: ovn-controller already fences a chassis that has lost it.
+    /// A lost port stops only a router that is being moved away. Any other runs on, since ovn-controller already
+    /// drops the traffic of a port that is not bound here.
     fn on_port(&mut self, port: PortId, after: PortState, now: Instant) {
         use PortState::{Bound, Plugged, Unplugged};
 

@@ -60,7 +60,7 @@ impl Agent {
         }
     }
 
-    /// Gives a router up. Only `Passes` keeps an entry for it, until its teardown has succeeded.
+    /// Gives a router up, unless a move keeps it running. It is `Removing` until its teardown has succeeded.
     fn remove(&mut self, id: RouterId, now: Instant) {
         if !self.routers.lifecycle(id).is_held() || self.keep_while_moving(id, now) {
             return;
