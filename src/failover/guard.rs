@@ -34,7 +34,7 @@ struct Guard {
     ownership: watch::Receiver<Ownership>,
     events: UnboundedSender<OwnershipEvent>,
     answering_gateways: Mutex<BTreeSet<Ipv4Addr>>,
-    /// Any other router needs no look once it is confirmed.
+    /// Only these routers can have a fence to lift, so no other's port is opened once its doubt has ended.
     ever_fenced: Mutex<BTreeSet<RouterId>>,
     next_round: Mutex<Instant>,
 }
@@ -72,15 +72,17 @@ pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedS
 }
 
 impl Guard {
-    async fn open(&self, router: RouterId) -> Result<Option<ExternalPort>> {
-        match Namespace::open(router)? {
-            Some(namespace) => ExternalPort::open(namespace).await,
-            None => Ok(None),
-        }
+    fn is_doubted(&self, router: RouterId) -> bool {
+        self.ownership.borrow().doubted.contains(&router)
     }
 
+    fn is_confirmed(&self, router: RouterId) -> bool {
+        self.ownership.borrow().confirmed.contains(&router)
+    }
+
+    /// Finds out, while all is well, whether the router's gateway answers probes. Only then does its silence count.
     async fn try_gateway(self: Arc<Self>, router: RouterId) -> Result<()> {
-        let Some(port) = self.open(router).await? else { return Ok(()) };
+        let Some(port) = open_port(router).await? else { return Ok(()) };
         let prober = port.prober().await?;
         let answer = first_answer_of_gateway(&prober).await;
         prober.close();
@@ -89,7 +91,10 @@ impl Guard {
                 self.answering_gateways.lock().insert(address);
             }
             None => {
-                info!(%router, "the external gateway ignores ARP probes, so a chassis that loses every network cannot tell");
+                info!(
+                    %router,
+                    "the external gateway ignores ARP probes, so a chassis that loses every network cannot tell"
+                );
             }
         }
         Ok(())
@@ -97,7 +102,7 @@ impl Guard {
 
     async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
         sleep(ROUND).await;
-        if !self.ever_fenced.lock().contains(&router) && !self.ownership.borrow().doubted.contains(&router) {
+        if !self.ever_fenced.lock().contains(&router) && !self.is_doubted(router) {
             return router;
         }
         let mut prober = None;
@@ -107,7 +112,7 @@ impl Guard {
         }
         // A router that has left takes its port away under the socket.
         if let Err(error) = watched
-            && self.ownership.borrow().doubted.contains(&router)
+            && self.is_doubted(router)
         {
             warn!("cannot tell whether another chassis has the router: {error:#}");
             sleep(AFTER_FAILURE).await;
@@ -120,17 +125,17 @@ impl Guard {
     ///
     /// Most routers are confirmed before their first round, and never need a `prober`.
     async fn watch_port(&self, router: RouterId, prober: &mut Option<Prober>) -> Result<()> {
-        let Some(mut port) = self.open(router).await? else { return Ok(()) };
+        let Some(mut port) = open_port(router).await? else { return Ok(()) };
         let mut signs = Signs::new(port.fence());
         self.tell(router, signs.fence);
         if signs.fence == Some(FenceCause::CutOff) {
             self.answering_gateways.lock().extend(port.gateway());
         }
         while port.exists() {
-            if self.ownership.borrow().confirmed.contains(&router) {
+            if self.is_confirmed(router) {
                 return self.set_fence(&mut port, router, None).await;
             }
-            if !self.ownership.borrow().doubted.contains(&router) {
+            if !self.is_doubted(router) {
                 if port.fence().is_none() {
                     break;
                 }
@@ -143,7 +148,7 @@ impl Guard {
                 None => prober.insert(port.prober().await?),
             };
             signs.note(self.round(prober, port.gateway(), end).await?);
-            if !self.ownership.borrow().confirmed.contains(&router) {
+            if !self.is_confirmed(router) {
                 self.set_fence(&mut port, router, signs.fence).await?;
                 sleep_until(end).await;
             }
@@ -199,6 +204,13 @@ impl Guard {
 
     fn tell(&self, router: RouterId, fence: Option<FenceCause>) {
         let _nobody_listens = self.events.send(OwnershipEvent::Fenced(router, fence));
+    }
+}
+
+async fn open_port(router: RouterId) -> Result<Option<ExternalPort>> {
+    match Namespace::open(router)? {
+        Some(namespace) => ExternalPort::open(namespace).await,
+        None => Ok(None),
     }
 }
 
