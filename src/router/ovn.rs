@@ -71,11 +71,10 @@ impl Ovn {
 
     /// The router is saved before anything is applied, so that the file is never behind what runs.
     async fn save(&self, job: &Job) -> Result<()> {
-        let (true, Some(transit)) = (self.stores_routers, job.transit.clone()) else { return Ok(()) };
-        let (store, id, router, is_confirmed) =
-            (self.store.clone(), job.id, job.router.clone(), job.is_confirmed);
-        let save = move || store.save(id, &router, &transit, jiff::Timestamp::now());
-        if is_confirmed { tokio::task::spawn_blocking(save).await? } else { Ok(()) }
+        let may_save = self.stores_routers && job.is_confirmed;
+        let Some(transit) = job.transit.clone().filter(|_| may_save) else { return Ok(()) };
+        let (store, id, router) = (self.store.clone(), job.id, job.router.clone());
+        tokio::task::spawn_blocking(move || store.save(id, &router, &transit, jiff::Timestamp::now())).await?
     }
 
     /// The namespace goes last, so that a crash leaves it as the mark of unfinished work.
