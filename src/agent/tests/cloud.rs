@@ -11,7 +11,7 @@ use fastrand::Rng;
 use tokio::{sync::watch, time::sleep};
 use uuid::Uuid;
 
-use super::world::{Pending, World, number};
+use super::world::{Pending, World, number, ports};
 use crate::{
     agent::{Effect, Event},
     api::{Scheduler, VpnAgent, VpnPort},
@@ -53,11 +53,6 @@ pub struct Cloud {
     pub loss: f64,
     pub random: Rng,
     ticks: u32,
-}
-
-pub fn ports(router: RouterId) -> [PortId; 2] {
-    let Transit { external, internal, .. } = transit(number(router));
-    [external.id, internal.id]
 }
 
 pub fn vpn_agent(at: usize) -> VpnAgent {
@@ -142,7 +137,10 @@ impl Cloud {
             let is_half_open = cuts.management && world.broker_is_up;
             // Here the hosts of the ports decide what OVN binds.
             world.pending.retain(|pending| !matches!(pending, Pending::Done(Event::Switch(_))));
-            let is_local = |pending: &Pending| !matches!(pending, Pending::Asked(effect) if !matches!(effect, Effect::Converge(_) | Effect::TearDown(_)));
+            let is_local = |pending: &Pending| match pending {
+                Pending::Asked(effect) => matches!(effect, Effect::Converge(_) | Effect::TearDown(_)),
+                Pending::Done(_) | Pending::Noticed(..) => true,
+            };
             if !cuts.management && world.deliver_cast() {
                 continue;
             }

@@ -5,7 +5,10 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::cloud::{Cloud, Cuts, Reach, TICK, ports, vpn_agent};
+use super::{
+    cloud::{Cloud, Cuts, Reach, TICK, vpn_agent},
+    world::{for_each_seed, ports},
+};
 use crate::{
     failover::{Mover, Survivor},
     model::{Status, examples::*},
@@ -19,10 +22,7 @@ const LONGEST_OVERLAP: Duration = Duration::from_secs(14);
 
 #[test]
 fn each_router_ends_with_one_owner_and_two_never_send_for_long() {
-    let seeds = std::env::var("SEED").map_or(0..RUNS, |seed| seed.parse().map(|n| n..n + 1).unwrap());
-    for seed in seeds {
-        assert!(std::panic::catch_unwind(|| simulate(seed)).is_ok(), "it fails with SEED={seed}");
-    }
+    for_each_seed(RUNS, simulate);
 }
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
-use super::world::{SECOND, World};
+use super::world::{SECOND, World, for_each_seed};
 use crate::{
     agent::Event,
     model::{examples::*, *},
@@ -17,10 +17,7 @@ const BYSTANDER: u8 = 1;
 
 #[test]
 fn whatever_the_order_the_chassis_and_the_statuses_end_true() {
-    let seeds = std::env::var("SEED").map_or(0..RUNS, |seed| seed.parse().map(|n| n..n + 1).unwrap());
-    for seed in seeds {
-        assert!(std::panic::catch_unwind(|| simulate(seed)).is_ok(), "it fails with SEED={seed}");
-    }
+    for_each_seed(RUNS, simulate);
 }
 
 fn simulate(seed: u64) {

@@ -75,6 +75,19 @@ pub fn number(id: RouterId) -> u8 {
     id.0.as_u128() as u8
 }
 
+pub fn ports(router: RouterId) -> [PortId; 2] {
+    let Transit { external, internal, .. } = transit(number(router));
+    [external.id, internal.id]
+}
+
+/// Runs `simulate` with `runs` seeds, or only with the one in `SEED`.
+pub fn for_each_seed(runs: u64, simulate: fn(u64)) {
+    let seeds = std::env::var("SEED").map_or(0..runs, |seed| seed.parse().map(|n| n..n + 1).unwrap());
+    for seed in seeds {
+        assert!(std::panic::catch_unwind(|| simulate(seed)).is_ok(), "it fails with SEED={seed}");
+    }
+}
+
 impl World {
     /// The agent has started, and nothing has answered it yet.
     pub fn starting(routers: &[u8]) -> Self {
@@ -145,8 +158,7 @@ impl World {
     }
 
     pub fn bind_ports(&mut self, router: RouterId, bound: bool) {
-        let Transit { external, internal, .. } = transit(number(router));
-        for id in [external.id, internal.id] {
+        for id in ports(router) {
             self.tell(Event::Switch(SwitchEvent::Port { id, plugged: true, bound }));
         }
     }
