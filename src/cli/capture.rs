@@ -11,8 +11,7 @@ use tokio::{
 };
 
 use super::{
-    chassis::Chassis,
-    diagnose::open_namespace,
+    chassis::{Chassis, open_namespace},
     grammar::CaptureOptions,
     output::{self, remark},
 };

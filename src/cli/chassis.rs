@@ -1,8 +1,8 @@
-//! This chassis as a command sees it: the running agent, its history, and where to look for what it lacks.
+//! This chassis as a command sees it: the running agent, its history, its namespaces, and where else to look.
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 use super::matching::{matching, only_connection};
 use crate::{
@@ -10,8 +10,10 @@ use crate::{
     config::{Arguments, Config},
     history::Reader,
     logging::escape,
-    model::{ConnectionDetails, ConnectionId, Description, Profile},
+    model::{ConnectionDetails, ConnectionId, Description, Profile, RouterId},
+    namespace::Namespace,
     observe::{self, Overview},
+    runtime::host,
 };
 
 pub struct Chassis<'a> {
@@ -24,6 +26,12 @@ pub fn present_matches(overview: &Overview, word: &str) -> Vec<Description> {
     matching(overview.descriptions(), word, |each| {
         overview.details_of(each.id).and_then(ConnectionDetails::real_peer)
     })
+}
+
+/// Commands enter a namespace by themselves, so the agent spends nothing on them.
+pub fn open_namespace(router: RouterId) -> Result<Namespace> {
+    host::check_capabilities()?;
+    Namespace::open_any(router)?.with_context(|| format!("router {router} has no namespace here"))
 }
 
 impl Chassis<'_> {

@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 
-use super::{chassis::Chassis, output::is_coloured};
+use super::{
+    chassis::{Chassis, open_namespace},
+    output::is_coloured,
+};
 use crate::{
     diagnosis::{self, Diagnosis, Facts},
     history::{Event, Reader},
-    model::{ChangeKind, Description, RouterId, is_any_peer},
-    namespace::Namespace,
+    model::{ChangeKind, Description, is_any_peer},
     observe::{Overview, json},
-    runtime::host,
 };
 
 /// More events than this in an hour would not change the diagnosis.
@@ -39,12 +40,6 @@ fn lacks_times(overview: &Overview, target: &Description) -> bool {
     let lacks_in = totals.packets_in > 0 && sas.iter().all(|sa| sa.last_packet_in.is_none());
     let lacks_out = totals.packets_out > 0 && sas.iter().all(|sa| sa.last_packet_out.is_none());
     !sas.is_empty() && (lacks_in || lacks_out)
-}
-
-/// Commands enter a namespace by themselves, so the agent spends nothing on them.
-pub fn open_namespace(router: RouterId) -> Result<Namespace> {
-    host::check_capabilities()?;
-    Namespace::open_any(router)?.with_context(|| format!("router {router} has no namespace here"))
 }
 
 pub async fn diagnose(chassis: &Chassis<'_>, overview: &Overview, target: &Description) -> Result<Diagnosis> {

@@ -13,8 +13,8 @@ use serde_json::{Map, Value};
 
 use self::scope::Foreign;
 use super::{
-    chassis::Chassis,
-    diagnose::{diagnose, open_namespace},
+    chassis::{Chassis, open_namespace},
+    diagnose::diagnose,
     matching::only_connection,
     output::{self, remark},
     past,
