@@ -103,7 +103,7 @@ impl Diagnosis {
         let name = if self.name.is_empty() { String::new() } else { format!(" ({})", self.name) };
         table.note(&format!("Connection {}{name} is {}.", self.connection, self.status));
         table.note("");
-        table.row(["STEP", "RESULT", "FINDING"].map(|title| (title, Style::Bold)));
+        table.header(&["STEP", "RESULT", "FINDING"]);
         for Step { step, result, finding, .. } in &self.steps {
             let result = match result {
                 Outcome::Ok => ("ok", Style::Green),

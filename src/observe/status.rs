@@ -29,7 +29,7 @@ pub(crate) fn show_overview(overview: &Overview, now: Timestamp, coloured: bool,
         links.note(&format!("The history is not being recorded: {problem}"));
     }
     links.note("");
-    links.row(["LINK", "STATE", "FOR", "DETAIL"].map(|title| (title, Style::Bold)));
+    links.header(&["LINK", "STATE", "FOR", "DETAIL"]);
     for (name, link) in overview.links() {
         let routine = match (name, snapshot.last_sync) {
             ("neutron", Some(last)) => format!("last sync {} ago", age(last, now)),
@@ -84,9 +84,7 @@ fn add_router(table: &mut Table, overview: &Overview, router: &RouterState, now:
             "  Attempts from {address}, which matches no connection: {attempts}, the last {last} ago"
         ));
     }
-    table.row(
-        ["CONNECTION", "PROJECT", "PEER", "STATE", "FOR", "IN", "OUT"].map(|title| (title, Style::Bold)),
-    );
+    table.header(&["CONNECTION", "PROJECT", "PEER", "STATE", "FOR", "IN", "OUT"]);
     for connection in &router.connections {
         let totals =
             overview.totals_of(router.id, connection.id).map(|totals| [totals.bytes_in, totals.bytes_out]);

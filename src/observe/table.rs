@@ -35,13 +35,16 @@ pub struct Table(Vec<Line>);
 
 impl Table {
     pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = (T, Style)>) {
-        self.0.push(Line::Row(
-            cells.into_iter().map(|(text, style)| (escape(text.as_ref()).to_string(), style)).collect(),
-        ));
+        self.0
+            .push(Line::Row(cells.into_iter().map(|(text, style)| (escape(text.as_ref()), style)).collect()));
+    }
+
+    pub fn header(&mut self, titles: &[&str]) {
+        self.row(titles.iter().map(|&title| (title, Style::Bold)));
     }
 
     pub fn note(&mut self, text: &str) {
-        self.0.push(Line::Note(escape(text).to_string()));
+        self.0.push(Line::Note(escape(text)));
     }
 
     pub fn render(&self, coloured: bool) -> String {

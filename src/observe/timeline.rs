@@ -18,7 +18,6 @@ const LEGEND: &str = "█ up   ▄ partly down   _ down   - disabled   · not on
 /// Tickets give local times, so this shows those of `zone`.
 pub(crate) fn show_history(report: &Report, zone: &TimeZone, coloured: bool) -> String {
     let local = |time: Timestamp| time.to_zoned_datetime(zone.clone()).strftime("%F %T").to_string();
-    let titles = |titles: &[&'static str]| Vec::from_iter(titles.iter().map(|&title| (title, Style::Bold)));
     let names: HashMap<_, _> =
         report.connections.iter().map(|each| (each.description.id, &each.description.name)).collect();
 
@@ -29,7 +28,7 @@ pub(crate) fn show_history(report: &Report, zone: &TimeZone, coloured: bool) -> 
         events.note("Rekeys or older events are left out. `--limit` shows more.");
     }
     events.note("");
-    events.row(titles(&["TIME", "CONNECTION", "NAME", "EVENT", "STATE", "REASON", "DETAIL"]));
+    events.header(&["TIME", "CONNECTION", "NAME", "EVENT", "STATE", "REASON", "DETAIL"]);
     for Event { time, connection, kind, status, reason, detail } in &report.events {
         events.row([
             (local(*time).as_str(), Plain),
@@ -44,7 +43,7 @@ pub(crate) fn show_history(report: &Report, zone: &TimeZone, coloured: bool) -> 
 
     let mut sums = Table::default();
     sums.note("");
-    sums.row(titles(&["CONNECTION", "NAME", "AVAILABILITY", "DROPS", "DOWN", "LONGEST"]));
+    sums.header(&["CONNECTION", "NAME", "AVAILABILITY", "DROPS", "DOWN", "LONGEST"]);
     for summary in &report.connections {
         let Availability { availability, down_seconds, longest_outage_seconds, drops, timeline, .. } =
             &summary.sums;
