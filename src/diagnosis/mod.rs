@@ -43,21 +43,19 @@ impl Facts<'_> {
 }
 
 pub fn diagnose(facts: &Facts) -> Diagnosis {
-    let before =
-        [chassis::settings(facts), chassis::daemon(facts), chassis::ports(facts), chassis::gateway(facts)];
-    let steps = before
-        .into_iter()
-        .chain([
-            negotiation::strangers(facts),
-            negotiation::ike(facts),
-            negotiation::subnets(facts),
-            negotiation::pairs(facts),
-        ])
-        .chain([
-            traffic::discards(facts),
-            traffic::packets(facts),
-            traffic::mtu(facts),
-            traffic::stability(facts),
-        ]);
-    Diagnosis::new(facts.connection, steps.collect())
+    let steps = vec![
+        chassis::settings(facts),
+        chassis::daemon(facts),
+        chassis::ports(facts),
+        chassis::gateway(facts),
+        negotiation::strangers(facts),
+        negotiation::ike(facts),
+        negotiation::subnets(facts),
+        negotiation::pairs(facts),
+        traffic::discards(facts),
+        traffic::packets(facts),
+        traffic::mtu(facts),
+        traffic::stability(facts),
+    ];
+    Diagnosis::new(facts.connection, steps)
 }
