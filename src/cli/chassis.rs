@@ -1,6 +1,9 @@
 //! This chassis as a command sees it: the running agent, its history, its namespaces, and where else to look.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    path::Path,
+};
 
 use anyhow::{Context, Result, anyhow};
 
@@ -96,7 +99,7 @@ impl Chassis<'_> {
         for Description { id, name, router, .. } in
             matching(api.find_connections(word).await?, word, |_| None)
         {
-            if let std::collections::btree_map::Entry::Vacant(unknown) = hosts.entry(router) {
+            if let Entry::Vacant(unknown) = hosts.entry(router) {
                 unknown.insert(api.owner(router).await?.map(|agent| agent.host));
             }
             let place = hosts[&router].as_ref().map_or("no chassis".into(), |host| escape(host));

@@ -45,12 +45,7 @@ async fn choose(chassis: &Chassis<'_>, request: &Restart) -> Result<Vec<RouterId
 }
 
 fn connections(overview: &Overview, id: RouterId) -> impl Iterator<Item = &ConnectionState> {
-    overview
-        .snapshot
-        .routers
-        .iter()
-        .filter(move |router| router.id == id)
-        .flat_map(|router| &router.connections)
+    overview.connections().filter(move |(router, _)| router.id == id).map(|(_, connection)| connection)
 }
 
 /// Returns what came of it.

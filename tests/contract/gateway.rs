@@ -291,7 +291,7 @@ impl Gateway {
         let deadline = Instant::now() + PATIENCE;
         while !self.daemons().await.is_empty() {
             assert!(Instant::now() < deadline, "a daemon runs that no pass has started");
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         daemons.into_iter().map(|(pid, _)| pid).collect()
     }

@@ -92,7 +92,7 @@ impl Bundle {
     ) -> Result<()> {
         let mut routers = BTreeSet::from_iter(Namespace::list().unwrap_or_default());
         // Of the L3 agent's namespaces, only those with a daemon's folder concern IPsec.
-        routers.extend(crate::storage::list::<RouterId>(chassis.folder).unwrap_or_default());
+        routers.extend(storage::list::<RouterId>(chassis.folder).unwrap_or_default());
         if let Some(target) = target {
             // Without the agent's word, nothing tells whose the rest of the namespace is.
             routers.retain(|&router| router == target.router && overview.is_ok());
