@@ -50,7 +50,8 @@ pod:
             timeoutSeconds: 15
             failureThreshold: 4
 
-# The kernel carries the tunnels while the agent's pod is replaced. Those through NAT also need a socket, which this holds.
+# The kernel carries the tunnels while the agent's pod is replaced.
+# Those through NAT also need a socket, which this holds.
 extraObjects:
   - apiVersion: apps/v1
     kind: DaemonSet

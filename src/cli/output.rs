@@ -25,7 +25,7 @@ pub fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-/// Opens a file that only its owner may read, or standard output for `-`.
+/// Opens a file, or standard output for `-`. Only its owner may read a new file; an existing one keeps its mode.
 pub fn create(path: &Path) -> Result<Box<dyn Write>> {
     if path == Path::new("-") {
         ensure!(!io::stdout().is_terminal(), "this is no text, so it is not written to a terminal");

@@ -1,6 +1,6 @@
 //! What has happened to each connection, in an SQLite database that outlives the agent and the router.
 //!
-//! The agent's `recorder` thread is the only writer. Commands read the file themselves, so they need no agent.
+//! The agent's `history` thread is the only writer. Commands read the file themselves, so they need no agent.
 
 mod availability;
 mod database;

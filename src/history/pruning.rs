@@ -5,7 +5,7 @@ use rusqlite::{Connection, Result};
 
 use crate::config::HistoryLimits;
 
-/// A store that its connections alone have filled stays full.
+/// Pruning gives up after this many rounds, since connections that are still here can fill a store by themselves.
 const MAX_ROUNDS: usize = 100;
 
 fn number(database: &Connection, query: &str) -> Result<i64> {
@@ -22,7 +22,8 @@ pub fn forget_the_old(database: &Connection, limits: HistoryLimits, now: Timesta
     forget_before(database, now.as_microsecond() - limits.max_age.as_micros() as i64)
 }
 
-/// Frees a fifth of the room, for what comes before the next look. Messages get at most a quarter of it.
+/// Deletes the oldest rows until a fifth of the size limit is free for the next batch. Messages go first while they
+/// take more than a quarter of the limit.
 pub fn make_room(database: &Connection, limits: HistoryLimits, now: Timestamp) -> Result<()> {
     let room = limits.max_bytes as i64;
     for _ in 0..MAX_ROUNDS {

@@ -117,6 +117,7 @@ impl Recorder {
     }
 }
 
+/// The state of the `history` thread.
 struct Keeper {
     path: PathBuf,
     limits: HistoryLimits,

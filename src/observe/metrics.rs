@@ -1,4 +1,4 @@
-//! Prometheus metrics: timings that the runtime records, and the snapshot as series.
+//! Prometheus metrics: timings that the runtime records, and the overview as series.
 
 use std::{sync::atomic::AtomicU64, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The snapshot together with what it has no field for.
+//! All that the agent tells of itself: the `Snapshot`, whose fields were released in 0.1.0, and the later `Details`.
 
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ impl Overview {
         self.connections().map(describe).collect()
     }
 
-    /// Leaves out the other connections, and the routers that then have none.
+    /// Leaves out the other connections, the routers that then have none, and the routers that stand by.
     pub fn retain(&mut self, is_kept: impl Fn(&ConnectionState) -> bool) {
         for router in &mut self.snapshot.routers {
             router.connections.retain(&is_kept);

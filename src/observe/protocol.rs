@@ -39,7 +39,7 @@ pub(crate) enum Errand {
 
 pub(crate) type ErrandRequest = (Errand, oneshot::Sender<Answer>);
 
-/// `Question` as it crosses the socket, where there are more.
+/// What a client sends. `Question` is a released type, so later requests are added here.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     RestartDaemon(RouterId),
@@ -52,7 +52,7 @@ pub(super) enum Request {
     Other(Question),
 }
 
-/// `Answer` as it crosses the socket, where a status has more than a snapshot.
+/// What the agent sends back. `Answer` is a released type, so later replies and the fuller status are added here.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     Status(Box<Overview>),

@@ -1,4 +1,4 @@
-//! The snapshot as `status` prints it.
+//! The overview as `status` prints it.
 
 use jiff::Timestamp;
 

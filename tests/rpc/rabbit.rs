@@ -102,13 +102,13 @@ impl Host {
             )
         };
         let definitions = json!({
-                    "users": [
-        {"name": "agent", "password": PASSWORD, "tags": ""},
-        {"name": "neutron", "password": "neutron", "tags": ""},
-        ],
-                    "vhosts": Vec::from_iter(vhosts.clone().map(|name| json!({"name": name}))),
-                    "permissions": Vec::from_iter(vhosts.flat_map(allow)),
-                });
+            "users": [
+                {"name": "agent", "password": PASSWORD, "tags": ""},
+                {"name": "neutron", "password": "neutron", "tags": ""},
+            ],
+            "vhosts": Vec::from_iter(vhosts.clone().map(|name| json!({"name": name}))),
+            "permissions": Vec::from_iter(vhosts.flat_map(allow)),
+        });
         fs::write(host.dir.join("definitions.json"), definitions.to_string()).unwrap();
         fs::write(host.dir.join("plugins"), "[rabbitmq_auth_mechanism_ssl].").unwrap();
         host
