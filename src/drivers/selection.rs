@@ -1,6 +1,9 @@
 //! A router's wanted connections, sorted into those that run and those that are left as they are. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use super::spelling::Spelling;
 use super::{
@@ -10,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Workarounds,
-    model::{ConnectionId, Dpd, Invalid, Lifetime, Standbys, Tunnel, owner},
+    model::{ConnectionId, Dpd, DpdAction, Invalid, Lifetime, Standbys, Tunnel, owner},
 };
 
 pub type Refusals = BTreeMap<ConnectionId, Invalid>;
@@ -65,6 +68,16 @@ pub struct IkeTimers {
     pub is_shifted: bool,
 }
 
+/// Without DPD, a request may go unanswered this long, which is strongSwan's own default.
+pub const PATIENCE_WITHOUT_DPD: Duration = Duration::from_secs(165);
+
+/// Returns the seconds that a request may go unanswered, or `None` without DPD.
+///
+/// The DPD timeout counts from the peer's last packet, and the first probe goes out one interval after that.
+pub fn patience(dpd: Dpd) -> Option<u32> {
+    (dpd.action != DpdAction::Disabled).then(|| dpd.timeout.saturating_sub(dpd.interval).max(2))
+}
+
 impl Running {
     pub fn new(salt: &str, id: ConnectionId, tunnel: Tunnel) -> Self {
         let (ike_name, child_name) = names::of(salt, id, &tunnel);
@@ -107,6 +120,11 @@ impl Running {
     /// Whether the API has both halves of a default route among the peer's subnets.
     pub fn has_halves(&self) -> bool {
         self.joins_halves || self.tunnel.settings.subnets.with_halves_joined().is_some()
+    }
+
+    /// Whether a packet that finds no SA begins a negotiation.
+    pub fn has_trap(&self) -> bool {
+        self.tunnel.initiates() && self.tunnel.settings.dpd.action != DpdAction::Clear
     }
 
     pub fn ike_name_for(&self, spelling: Spelling) -> String {

@@ -12,15 +12,13 @@ use crate::{
         backend::Abilities,
         events::{IGNORED_AFTER, LogLine, Meaning, Remark},
         names,
-        selection::{Running, Selection},
+        selection::{PATIENCE_WITHOUT_DPD, Running, Selection, patience},
     },
-    model::{ConnectionId, DpdAction, Failure, IkeVersion, Notice, Reason, owner},
+    model::{ConnectionId, Failure, IkeVersion, Notice, Reason, owner},
 };
 
 /// Anyone on the Internet can make a daemon begin an IKE SA.
 const MAX_FOLLOWED: usize = 256;
-/// A request may go unanswered this long without DPD, which is strongSwan's own default.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(165);
 
 /// A redundant connection gives way at this retransmission, which is some 3 s after the request.
 const SILENT_AFTER: u32 = 2;
@@ -179,12 +177,10 @@ impl<'a> Peer<'a> {
             .is_some_and(|(_, running)| running.tunnel.settings.ike.version == IkeVersion::V1)
     }
 
-    /// The DPD timeout counts from the peer's last packet, and the first probe goes out one interval after that.
     fn timeout(&self) -> Duration {
         let all = self.connections.iter().map(|(_, running)| running.tunnel.settings.dpd);
-        let probing = all.filter(|dpd| dpd.action != DpdAction::Disabled);
-        let seconds = probing.map(|dpd| dpd.timeout.saturating_sub(dpd.interval).max(2)).min();
-        seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
+        let seconds = all.filter_map(patience).min();
+        seconds.map_or(PATIENCE_WITHOUT_DPD, |seconds| Duration::from_secs(seconds.into()))
     }
 
     fn ignores_quick_mode(&self, line: &LogLine, memory: &mut Memory) -> Vec<Notice> {

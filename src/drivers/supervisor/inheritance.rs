@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use crate::{
     drivers::{
         names,
-        selection::Selection,
+        selection::{PATIENCE_WITHOUT_DPD, Selection},
         state::{Algorithms, Child, Definition, State},
     },
     model::{
@@ -23,8 +23,6 @@ use crate::{
 const SETTLING: Duration = Duration::from_secs(1);
 /// A peer that sends through the successor has left the inherited SA if that has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(2);
-/// Without DPD, a peer gives up an unanswered IKE SA after about this long.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(165);
 /// This stands for settings that are known only to differ from the wanted ones.
 const OUTDATED: u32 = 0;
 
@@ -173,7 +171,7 @@ impl Inheritance {
         let expiry = now + lifetime.saturating_sub(known.sa.age?);
         let has_dpd = settings.dpd.action != DpdAction::Disabled;
         let timeout =
-            if has_dpd { Duration::from_secs(settings.dpd.timeout.into()) } else { DEFAULT_TIMEOUT };
+            if has_dpd { Duration::from_secs(settings.dpd.timeout.into()) } else { PATIENCE_WITHOUT_DPD };
         if !known.sa.sending.is_empty() {
             // Nothing can ask whether the peer still has it, so only its packets tell. It stays all the same.
             known.is_alive = !has_dpd || now < known.heard + timeout;

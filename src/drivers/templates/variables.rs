@@ -8,12 +8,10 @@ use super::Templates;
 use crate::{
     drivers::{
         algorithms::MAX_PAIRS,
-        selection::{IkeTimers, Running, Selection},
+        selection::{IkeTimers, Running, Selection, patience},
         spelling::Spelled,
     },
-    model::{
-        Cipher, ConnectionId, DhGroup, DpdAction, Hash, IkePolicy, IkeVersion, IpsecPolicy, Job, Labels, Psk,
-    },
+    model::{Cipher, ConnectionId, DhGroup, Hash, IkePolicy, IkeVersion, IpsecPolicy, Job, Labels, Psk},
 };
 
 /// The API's values in a daemon's words.
@@ -71,7 +69,6 @@ fn connection(job: &Job, id: ConnectionId, running: &Running, dialect: &Dialect)
     let (ike, ipsec, subnets) = (&settings.ike, &settings.ipsec, &settings.subnets);
     let IkeTimers { lifetime, dpd, margin, is_shifted } = running.timers;
     let [local_id, peer_id] = running.identities(running.spelling).each_ref().map(dialect.identity);
-    let initiates = tunnel.initiates();
     let pairs: Vec<_> = subnets.pairs().take_while(|_| subnets.pair_count() <= MAX_PAIRS).collect();
     let mut connection = json!({
         "id": id,
@@ -85,7 +82,7 @@ fn connection(job: &Job, id: ConnectionId, running: &Running, dialect: &Dialect)
         "local_cidrs": subnets.local(),
         "peer_cidrs": subnets.peer(),
         "local_ip_vers": family(subnets.local()[0]),
-        "initiator": if initiates { "start" } else { "add" },
+        "initiator": if tunnel.initiates() { "start" } else { "add" },
         "mtu": settings.mtu,
         "dpd_action": settings.dpd.action,
         "dpd_interval": dpd.interval,
@@ -115,9 +112,8 @@ fn connection(job: &Job, id: ConnectionId, running: &Running, dialect: &Dialect)
             "ike_proposal": (dialect.ike_proposal)(ike),
             "ipsec_proposal": (dialect.ipsec_proposal)(ipsec),
             "margin": margin - u32::from(is_shifted),
-            "trap": initiates && settings.dpd.action != DpdAction::Clear,
-            // The DPD timeout counts from the peer's last packet, and the first probe leaves one interval later.
-            "patience": (dpd.action != DpdAction::Disabled).then(|| dpd.timeout.saturating_sub(dpd.interval).max(2)),
+            "trap": running.has_trap(),
+            "patience": patience(dpd),
             "pairs": pairs,
             "strict_proposals": running.workarounds.strict_proposals,
             "split_narrowed_selectors": running.workarounds.split_narrowed_selectors,

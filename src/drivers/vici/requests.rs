@@ -94,7 +94,7 @@ pub fn connection(layout: &Layout, name: &str, members: &[Member]) -> Request {
 fn add_children(mut all: Request, member: &Member, is_own: bool, has_per_cpu_sas: bool) -> Request {
     let tunnel = &member.running.tunnel;
     let (ipsec, workarounds) = (&tunnel.settings.ipsec, member.running.workarounds);
-    let traffic_initiates = is_own && tunnel.initiates() && tunnel.settings.dpd.action != DpdAction::Clear;
+    let traffic_initiates = is_own && member.running.has_trap();
     let child = |definition: &Definition, trap: bool| {
         let kind = if ipsec.protocol == Protocol::Ah { "ah_proposals" } else { "esp_proposals" };
         let DataPath { extended_sequence_numbers, hardware_offload, per_cpu_sas } = workarounds.data_path;
