@@ -24,6 +24,12 @@ pub(crate) trait EventSource: Send + 'static {
 
 /// A request counts as ignored from this retransmission on, which is some 6 s after it began.
 pub(super) const IGNORED_AFTER: u32 = 3;
+/// Anyone on the Internet can make a daemon begin an IKE SA, so a reader of its log remembers only this many.
+pub(super) const MAX_FOLLOWED: usize = 256;
+
+pub(super) fn starts_with_any(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| text.starts_with(start))
+}
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Event {

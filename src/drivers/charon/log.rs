@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::remarks;
 use crate::{
-    drivers::events::{Meaning, Remark},
+    drivers::events::{MAX_FOLLOWED, Meaning, Remark, starts_with_any},
     model::{Quote, Reason, owner},
 };
 
@@ -61,8 +61,6 @@ const FAILURES: &[(Reason, &[&str])] = &[
     ),
 ];
 
-/// Anyone on the Internet can make charon begin an IKE SA.
-const MAX_FOLLOWED: usize = 256;
 const FOUND_NAT: [&str; 3] =
     ["local host is behind NAT", "remote host is behind NAT", "faking NAT situation"];
 /// The third message of main mode is the first that depends on the key.
@@ -75,7 +73,7 @@ pub(crate) struct Context(BTreeSet<u64>);
 impl Context {
     /// Libreswan ignores a main mode that it cannot decrypt. The same silence through NAT may be a blocked port.
     pub fn meaning(&mut self, ike: u64, line: &str) -> Meaning {
-        if FOUND_NAT.iter().any(|start| line.starts_with(start)) {
+        if starts_with_any(line, &FOUND_NAT) {
             self.0.insert(ike);
             if self.0.len() > MAX_FOLLOWED {
                 self.0.pop_first();
@@ -99,14 +97,16 @@ impl Context {
 }
 
 pub fn meaning(line: &str) -> Meaning {
-    let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
-    if starts(&["parsed ", "generating "]) {
+    if starts_with_any(line, &["parsed ", "generating "]) {
         return exchange(line);
     }
-    if starts(&["sending packet: ", "received packet: ", "sending DPD request", "sending keep alive"]) {
+    if starts_with_any(
+        line,
+        &["sending packet: ", "received packet: ", "sending DPD request", "sending keep alive"],
+    ) {
         return Meaning::Chatter;
     }
-    if let Some((reason, _)) = FAILURES.iter().find(|(_, failures)| starts(failures)) {
+    if let Some((reason, _)) = FAILURES.iter().find(|(_, failures)| starts_with_any(line, failures)) {
         return Meaning::Failed(*reason);
     }
     let words: Vec<_> = line.split(' ').take(5).collect();

@@ -1,22 +1,24 @@
 //! What the lines of charon's log say of the peer, and of SAs that come and go. No I/O.
 
 use crate::{
-    drivers::events::Remark,
+    drivers::events::{Remark, starts_with_any},
     model::{Cause, Quote},
 };
 
 /// Only the start of a line tells its kind, because peers choose what follows.
 pub fn remark(line: &str) -> Option<Remark> {
-    let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
-    if starts(&[
-        "received DELETE for IKE_SA",
-        "received DELETE for ESP",
-        "received DELETE for AH",
-        "destroying duplicate",
-    ]) {
+    if starts_with_any(
+        line,
+        &[
+            "received DELETE for IKE_SA",
+            "received DELETE for ESP",
+            "received DELETE for AH",
+            "destroying duplicate",
+        ],
+    ) {
         return Some(Remark::Ending(Cause::PeerClosed));
     }
-    if starts(&["closing expired CHILD_SA"]) {
+    if starts_with_any(line, &["closing expired CHILD_SA"]) {
         return Some(Remark::Ending(Cause::Expired));
     }
     let identity = || identity(line).map(|text| Remark::Identity(Quote::cut(text)));

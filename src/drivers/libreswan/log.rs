@@ -5,14 +5,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 use super::{remarks, status::named};
 use crate::{
     drivers::{
-        events::{Event, IGNORED_AFTER, LogLine, Meaning},
+        events::{Event, IGNORED_AFTER, LogLine, MAX_FOLLOWED, Meaning, starts_with_any},
         templates::LogReader,
     },
     model::{Reason, owner},
 };
-
-/// Anyone on the Internet can make pluto begin an IKE SA.
-const MAX_FOLLOWED: usize = 256;
 
 /// These are the starts of lines. Peers choose what follows, so matching anywhere would let them choose the reason.
 const FAILURES: &[(Reason, &[&str])] = &[
@@ -90,14 +87,14 @@ impl LogReader for Reader {
         else {
             return Vec::new();
         };
-        let Some(id) = owner(name).filter(|_| !starts(text, CHATTER)) else { return Vec::new() };
+        let Some(id) = owner(name).filter(|_| !starts_with_any(text, CHATTER)) else { return Vec::new() };
         let serial = instance.rsplit_once('#').and_then(|(_, serial)| serial.parse().ok()).unwrap_or(0);
-        if starts(text, BEGINNINGS) {
+        if starts_with_any(text, BEGINNINGS) {
             self.half_open.insert(serial);
             if self.half_open.len() > MAX_FOLLOWED {
                 self.half_open.pop_first();
             }
-        } else if starts(text, IKE_ESTABLISHED) {
+        } else if starts_with_any(text, IKE_ESTABLISHED) {
             self.half_open.remove(&serial);
         }
 
@@ -128,10 +125,6 @@ fn without_time(line: &str) -> &str {
     line.split_once(": ").filter(|(head, _)| is_time(head)).map_or(line, |(_, rest)| rest)
 }
 
-fn starts(text: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| text.starts_with(start))
-}
-
 /// pluto waits half a second for the first answer, and twice as long each time.
 fn progress(text: &str) -> Meaning {
     match text.split_once(": retransmission; will wait 4 ") {
@@ -141,10 +134,10 @@ fn progress(text: &str) -> Meaning {
 }
 
 fn failure(text: &str, is_half_open: bool) -> Option<Reason> {
-    if let Some((reason, _)) = FAILURES.iter().find(|(_, failures)| starts(text, failures)) {
+    if let Some((reason, _)) = FAILURES.iter().find(|(_, failures)| starts_with_any(text, failures)) {
         return Some(*reason);
     }
-    if starts(text, NOTIFICATIONS) {
+    if starts_with_any(text, NOTIFICATIONS) {
         let has = |word| text.contains(word);
         return if has("NO_PROPOSAL_CHOSEN") {
             Some(if is_half_open || has("IKE_SA_INIT") {

@@ -3,28 +3,24 @@
 use std::net::IpAddr;
 
 use crate::{
-    drivers::events::Remark,
+    drivers::events::{Remark, starts_with_any},
     model::{Cause, Quote},
 };
 
 /// Reads a line about a connection, whose SA has the number `serial`. Peers choose all but its start.
 pub fn remark(text: &str, serial: u64) -> Option<Remark> {
-    let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     let of_either_end = text.strip_prefix("initiator ").or(text.strip_prefix("responder ")).unwrap_or(text);
-    if ["established Child SA", "rekeyed Child SA", "IPsec SA established"]
-        .iter()
-        .any(|start| of_either_end.starts_with(start))
-    {
+    if starts_with_any(of_either_end, &["established Child SA", "rekeyed Child SA", "IPsec SA established"]) {
         return Some(Remark::Installed(serial));
     }
-    if starts(&["received Delete SA"]) {
+    if starts_with_any(text, &["received Delete SA"]) {
         return Some(Remark::Ending(Cause::PeerClosed));
     }
     // With IKEv2 this is all that pluto logs when the peer deletes a child.
-    if starts(&["ESP traffic information", "AH traffic information"]) {
+    if starts_with_any(text, &["ESP traffic information", "AH traffic information"]) {
         return Some(Remark::Deleted);
     }
-    if starts(&["terminating SAs", "initiating delete of"]) {
+    if starts_with_any(text, &["terminating SAs", "initiating delete of"]) {
         return Some(Remark::Ending(Cause::Unknown));
     }
     if text
@@ -33,7 +29,7 @@ pub fn remark(text: &str, serial: u64) -> Option<Remark> {
     {
         return Some(Remark::Ending(Cause::Expired));
     }
-    if starts(&["Peer ID ", "authentication failed: computed hash"]) {
+    if starts_with_any(text, &["Peer ID ", "authentication failed: computed hash"]) {
         let identity = text.split_once('\'')?.1.rsplit_once('\'')?.0;
         return Some(Remark::Identity(Quote::cut(identity)));
     }

@@ -2,7 +2,7 @@
 
 use crate::drivers::{
     charon::log::Context,
-    events::{Event, LogLine, Meaning},
+    events::{Event, LogLine, Meaning, starts_with_any},
     templates::LogReader,
 };
 
@@ -37,7 +37,7 @@ impl LogReader for Reader {
             remark,
         };
         let mut events = vec![Event::Logged(line)];
-        if !name.is_empty() && CHANGES.iter().any(|start| text.starts_with(start)) {
+        if !name.is_empty() && starts_with_any(text, &CHANGES) {
             events.push(Event::SasChanged);
         }
         events

@@ -10,15 +10,12 @@ use super::{explanations::explain, memory::Memory};
 use crate::{
     drivers::{
         backend::Abilities,
-        events::{IGNORED_AFTER, LogLine, Meaning, Remark},
+        events::{IGNORED_AFTER, LogLine, MAX_FOLLOWED, Meaning, Remark},
         names,
         selection::{PATIENCE_WITHOUT_DPD, Running, Selection, patience},
     },
     model::{ConnectionId, Failure, IkeVersion, Notice, Reason, owner},
 };
-
-/// Anyone on the Internet can make a daemon begin an IKE SA.
-const MAX_FOLLOWED: usize = 256;
 
 /// A redundant connection gives way at this retransmission, which is some 3 s after the request.
 const SILENT_AFTER: u32 = 2;
