@@ -24,7 +24,7 @@ use super::{
     selection::{Refusals, Selection},
     startup::await_answer,
     state::{Child, State},
-    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask, last_words},
+    templates::{self, BuiltIn, Files, LogFollower, Templates, Watches, ask, last_words, printed},
 };
 use crate::{
     config::IpsecOptions,
@@ -272,7 +272,7 @@ fn launch(home: &Home, program: impl Into<PathBuf>) -> Launch {
 }
 
 fn skipped(check: &Output) -> Refusals {
-    let text = String::from_utf8_lossy(&[&check.stdout[..], &check.stderr].concat()).into_owned();
+    let text = printed(check);
     let (mut refusals, mut complaint) = (Refusals::new(), "");
     for line in text.lines().filter_map(|line| line.strip_prefix("# ")) {
         match line.strip_prefix("ignored conn '").and_then(owner) {

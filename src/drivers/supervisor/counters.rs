@@ -83,7 +83,7 @@ impl Counters {
         self.silent = silent;
         // stroke shows no counters of a child that is being rekeyed.
         let highest = |child: &Child| {
-            let (bytes_in, bytes_out) = self.last.get(&child.id).copied().unwrap_or_default();
+            let (bytes_in, bytes_out) = before(child);
             (child.id, (bytes_in.max(child.bytes_in), bytes_out.max(child.bytes_out)))
         };
         self.last = state.children.iter().map(highest).collect();

@@ -43,8 +43,7 @@ pub fn inherit(
 
 /// An SA does not show its key, so one that is older than `ipsec.secrets` may have been made with another.
 pub fn older_than(state: &State, secrets_age: Duration) -> BTreeSet<ConnectionId> {
-    let is_older =
-        |ike| state.ikes.iter().any(|each| each.id == ike && each.age > Some(secrets_age.as_secs()));
+    let is_older = |ike| state.ike(ike).is_some_and(|ike| ike.age > Some(secrets_age.as_secs()));
     state
         .children
         .iter()

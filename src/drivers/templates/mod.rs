@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 pub use files::Files;
 pub use inotify::Watches;
 pub use log_file::{LogFollower, LogReader};
-pub use programs::{ask, last_words};
+pub use programs::{ask, last_words, printed};
 pub use render::BuiltIn;
 pub use variables::Dialect;
 
