@@ -1,7 +1,7 @@
 //! Whose failure a line of the log shows.
 
 use super::*;
-use crate::drivers::{charon::log::meaning, events::LogLine, supervisor::failures::Exchanges};
+use crate::drivers::supervisor::failures::Exchanges;
 
 #[test]
 fn a_failure_reaches_the_connections_that_it_concerns_in_the_daemons_words() {
@@ -23,9 +23,7 @@ fn a_failure_reaches_the_connections_that_it_concerns_in_the_daemons_words() {
     for name in [selection.running[&connection_id(1)].ike_name.clone(), connection_id(1).to_string()] {
         let mut exchanges = Exchanges::default();
         for (text, seconds, failures) in table {
-            let (name, meaning) = (name.clone(), meaning(text));
-            let line =
-                LogLine { remark: None, ike: Some(7), name, connection: None, text: text.into(), meaning };
+            let line = charon_line(7, &name, text);
             let mut reading = exchanges.read(
                 &line,
                 &selection,
@@ -46,14 +44,7 @@ fn a_failure_reaches_the_connections_that_it_concerns_in_the_daemons_words() {
 fn a_flood_of_failures_does_not_hide_a_dead_peer() {
     let (selection, start, mut exchanges) = (selection(&[settings(1)]), Instant::now(), Exchanges::default());
     let mut read = |ike, text: &str, seconds| {
-        let line = LogLine {
-            remark: None,
-            ike: Some(ike),
-            name: connection_id(1).to_string(),
-            connection: None,
-            text: text.into(),
-            meaning: meaning(text),
-        };
+        let line = charon_line(ike, &connection_id(1).to_string(), text);
         exchanges
             .read(&line, &selection, &mut Memory::default(), VICI, start + Duration::from_secs(seconds))
             .has_timed_out
@@ -69,15 +60,7 @@ fn an_ike_sa_that_has_outlived_its_name_still_concerns_its_children() {
     state.ikes[0].name = connection_id(9).to_string();
     let (mut memory, text) = (Memory::default(), "giving up after 5 retransmits");
     memory.note(&selection, &mut state, Instant::now());
-    let name = state.ikes[0].name.clone();
-    let line = LogLine {
-        remark: None,
-        ike: Some(1),
-        name,
-        connection: None,
-        text: text.into(),
-        meaning: meaning(text),
-    };
+    let line = charon_line(1, &state.ikes[0].name, text);
     let reading = Exchanges::default().read(&line, &selection, &mut memory, STARTER, Instant::now());
     let failure = Failure { reason: Reason::DeadPeer, words: text.into() };
     assert_eq!(reading.notices.last(), Some(&Notice::Failed(connection_id(1), failure)));
@@ -92,9 +75,7 @@ fn an_unanswered_quick_mode_is_a_dead_peer_only_after_the_children_had_their_cha
     let (mut exchanges, mut memory) = (Exchanges::default(), Memory::default());
     let timeouts = [(1, 1), (2, 3), (3, 6), (4, 11)].map(|(count, seconds)| {
         let text = format!("sending retransmit {count} of request message ID 7, seq 4");
-        let name = connection_id(1).to_string();
-        let line =
-            LogLine { remark: None, ike: Some(1), name, connection: None, meaning: meaning(&text), text };
+        let line = charon_line(1, &connection_id(1).to_string(), &text);
         exchanges.read(&line, &selection, &mut memory, VICI, start + seconds * SECOND).has_timed_out
     });
     assert_eq!(timeouts, [false, false, false, true]);

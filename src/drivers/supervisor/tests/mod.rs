@@ -19,6 +19,8 @@ use super::{load_plan, memory::Memory, record::Record, sa_plan, select::select, 
 use crate::{
     drivers::{
         backend::{Abilities, Backend, Digests, Sa, Sa::Child as ChildSa, Sa::Ike as IkeSa},
+        charon,
+        events::LogLine,
         libreswan::Pluto,
         selection::{Selection, examples::*},
         starter::Starter,
@@ -88,6 +90,12 @@ fn all_up(selection: &Selection, abilities: Abilities) -> State {
         state.children.push(Child { id, ike, definition, age: Some(100), ..Child::default() });
     }
     state
+}
+
+/// A line of charon's log about the IKE SA with this number and name.
+fn charon_line(ike: u64, name: &str, text: &str) -> LogLine {
+    let meaning = charon::log::meaning(text);
+    LogLine { ike: Some(ike), name: name.into(), connection: None, text: text.into(), meaning, remark: None }
 }
 
 #[derive(Debug)]

@@ -1,11 +1,7 @@
 //! How a peer is asked for pairs of subnets, some of which it refuses or ignores.
 
 use super::*;
-use crate::drivers::{
-    charon::log::meaning,
-    events::LogLine,
-    supervisor::{failures::Exchanges, warnings},
-};
+use crate::drivers::supervisor::{failures::Exchanges, warnings};
 
 #[test]
 fn subnets_are_offered_together_and_then_pair_by_pair() {
@@ -78,15 +74,7 @@ impl Peer {
 
     /// Returns the reasons of the failures that the line shows.
     fn log(&mut self, text: &str) -> Vec<Reason> {
-        let name = connection_id(1).to_string();
-        let line = LogLine {
-            remark: None,
-            ike: Some(1),
-            name,
-            connection: None,
-            text: text.into(),
-            meaning: meaning(text),
-        };
+        let line = charon_line(1, &connection_id(1).to_string(), text);
         let reading = self.exchanges.read(&line, &self.selection, &mut self.memory, VICI, self.now);
         assert!(!reading.has_timed_out);
         let reason =
