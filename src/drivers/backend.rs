@@ -28,6 +28,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Refuses what the daemon cannot do, however it is built or configured.
     fn check(tunnel: &Tunnel) -> Result<(), Invalid>;
+    /// Returns whether the child was negotiated with the algorithms and the mode of the settings.
     fn follows_policy(child: &Child, settings: &Settings) -> bool;
 
     /// Returns how to outrank the daemon's policies, or `None` if it flushes the kernel's SAs when it starts.
@@ -52,7 +53,7 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         input: &RenderInput,
     ) -> impl Future<Output = Result<Rendered<Self::Configuration>>> + Send;
-    /// Expects an empty directory, and returns when the daemon answers.
+    /// Expects a directory that holds only the supervisor's record, and returns when the daemon answers.
     fn start(&self, home: &Home, with: &Self::Configuration) -> impl Future<Output = Result<()>> + Send;
     /// Asks a daemon that still answers to end, if a signal is not enough for that.
     fn shut_down(&self, _home: &Home) -> impl Future<Output = Result<()>> + Send {

@@ -23,7 +23,7 @@ pub fn of(salt: &str, id: ConnectionId, tunnel: &Tunnel) -> (String, String) {
     (ike_name, format!("{id}_{}", salted_digest(salt, &text, b"")))
 }
 
-/// The kernel's notes are kept under this key.
+/// The kernel keeps the connection's `kernel_digest` under this key, so that an inherited SA's settings are known.
 pub fn kernel_key(id: ConnectionId) -> u32 {
     first_bits(&id.to_string())
 }

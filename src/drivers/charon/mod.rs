@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{Encapsulation, Settings};
 
-/// The file in the run directory for what charon and the starter print. Debian's AppArmor profile allows `/run/charon.*`.
+/// charon and the starter print to this file in the run directory. Debian's AppArmor profile allows `/run/charon.*`.
 pub const OUTPUT: &str = "charon.out";
 
 /// charon's priority improves by 512 for each bit of prefix, and by less than 400 for a protocol and ports.

@@ -82,7 +82,10 @@ impl Pluto {
     async fn tell(&self, home: &Home, arguments: &[&str]) -> Result<()> {
         let output = self.whack(home, arguments).output(&home.namespace, b"").await?;
         if !output.status.success() {
-            tracing::debug!(target: "neutron_ovn_vpn_agent::drivers::libreswan::pluto", "whack {}: {}", arguments.join(" "), last_words(&output));
+            tracing::debug!(
+                target: "neutron_ovn_vpn_agent::drivers::libreswan::pluto",
+                "whack {}: {}", arguments.join(" "), last_words(&output)
+            );
         }
         Ok(())
     }

@@ -113,10 +113,10 @@ impl LoadPlan {
         abilities: Abilities,
     ) -> (Record, BTreeSet<ConnectionId>) {
         // On an IKE SA that was taken over, the peer can still ask for a child with the old settings.
-        let has_inherited_ike =
+        let has_taken_over_ike =
             abilities.names_have_digests && state.ikes.iter().any(|ike| owner(&ike.name).is_some());
         for (&id, entry) in &mut self.next.connections {
-            let may_have_old_sas = has_inherited_ike || (selection.kept.contains(&id) && state.is_up(id));
+            let may_have_old_sas = has_taken_over_ike || (selection.kept.contains(&id) && state.is_up(id));
             let stays_outdated = may_have_old_sas && !record.has(id, &entry.settings);
             if stays_outdated {
                 entry.settings = record.connections.get(&id).map_or(OUTDATED, |old| &old.settings).into();

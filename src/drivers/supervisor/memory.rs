@@ -1,6 +1,6 @@
 //! What the supervisor has learned of one daemon's SAs over time. Passes and the watcher share it. No I/O.
 //!
-//! Losing it, as a restart does, costs only the back-offs.
+//! If it is lost, as in a restart, the back-offs and the observations start over.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

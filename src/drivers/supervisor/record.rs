@@ -16,7 +16,8 @@ use crate::{
     storage::Record as Stored,
 };
 
-/// This is the whole of `files.json`. The strings but the salt and the choices are digests, and an empty one is not known.
+/// This is the whole of `files.json`. Its strings are digests, except for the salt, the choices and the refusals.
+/// An empty digest is one that is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     version: u32,

@@ -30,7 +30,8 @@ impl<B: Backend> Supervisor<B> {
         self.with_daemon(router, |daemon| daemon.must_restart = true).is_some()
     }
 
-    /// Returns `None` if the daemon is dead, hung or to be restarted. A pass that could replace it waits for a slow one.
+    /// Returns `None` if the daemon is dead, hung or to be restarted. A pass that could replace it waits for a
+    /// slow one.
     pub(super) async fn list_patiently(
         &self,
         context: &RouterContext<'_>,
@@ -109,7 +110,8 @@ impl<B: Backend> Supervisor<B> {
         Ok(())
     }
 
-    /// Call it after the SAs of other settings have ended, inherited ones included.
+    /// Leaves a digest of each connection's settings in the kernel, for whoever inherits the SAs. Call it after the
+    /// SAs of other settings have ended, inherited ones included.
     pub(super) async fn note_settings(&self, home: &Home, job: &Job, selection: &Selection) {
         let digests = inheritance::digests(job, selection);
         if self.with_daemon(job.id, |daemon| daemon.noted == digests) == Some(true) {

@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{config::IpsecOptions, namespace::Launch, storage};
 
+/// These are the starter's. pluto overrides those in which it differs from charon.
 pub const ABILITIES: Abilities = Abilities {
     interface: Interface::Files,
     loading_ends_sas: false,

@@ -30,7 +30,7 @@ const PLUGINS: [&str; 11] = [
 const PLUGINS_WITHOUT_OPENSSL: [&str; 8] =
     ["random", "aes", "des", "sha1", "sha2", "hmac", "gmp", "curve25519"];
 
-/// Expects an empty directory.
+/// Expects a directory without an earlier daemon's files.
 pub async fn start(installation: &Installation, home: &Home, config_area: &Path) -> Result<Client> {
     let (run, output) = (home.run(), home.run().join(charon::OUTPUT));
     // Red Hat's build keeps its pid file one level down.
