@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc::UnboundedSender, watch},
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout_at},
 };
-use tracing::{Instrument, info, warn};
+use tracing::{Instrument, debug, info, warn};
 
 use super::signs::{Round, Signs};
 use crate::{
@@ -28,12 +28,14 @@ const ROUND: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(100);
 /// A gateway gets this many probes, while all is well, to show that it answers them.
 const TRIALS: u32 = 3;
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 struct Guard {
     ownership: watch::Receiver<Ownership>,
     events: UnboundedSender<OwnershipEvent>,
     answering_gateways: Mutex<BTreeSet<Ipv4Addr>>,
+    /// These gateways have had their trial, or are having it.
+    tried_gateways: Mutex<BTreeSet<Ipv4Addr>>,
     /// Only these routers can have a fence to lift, so no other's port is opened once its doubt has ended.
     ever_fenced: Mutex<BTreeSet<RouterId>>,
     next_round: Mutex<Instant>,
@@ -46,10 +48,11 @@ pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedS
         ownership: ownership.clone(),
         events,
         answering_gateways: Mutex::default(),
+        tried_gateways: Mutex::default(),
         ever_fenced: Mutex::new(leftovers.iter().copied().collect()),
         next_round: Mutex::new(Instant::now()),
     });
-    let (mut tasks, mut watched, mut tried) = (JoinSet::new(), BTreeSet::new(), BTreeSet::new());
+    let (mut tasks, mut watched) = (JoinSet::new(), BTreeSet::new());
     loop {
         let (doubted, gateways): (_, BTreeMap<_, _>) = {
             let now = ownership.borrow_and_update();
@@ -60,8 +63,8 @@ pub async fn guard(mut ownership: watch::Receiver<Ownership>, events: UnboundedS
             let span = tracing::info_span!("guard", %router);
             tasks.spawn(guard.clone().watch_router(router).instrument(span));
         }
-        for (_, router) in gateways.into_iter().filter(|(gateway, _)| tried.insert(*gateway)) {
-            tokio::spawn(guard.clone().try_gateway(router));
+        for gateway in gateways.into_keys().filter(|&gateway| guard.tried_gateways.lock().insert(gateway)) {
+            tokio::spawn(guard.clone().try_gateway(gateway));
         }
         tokio::select! {
             Ok(()) = ownership.changed() => {}
@@ -81,8 +84,20 @@ impl Guard {
     }
 
     /// Finds out, while all is well, whether the router's gateway answers probes. Only then does its silence count.
-    async fn try_gateway(self: Arc<Self>, router: RouterId) -> Result<()> {
-        let Some(port) = open_port(router).await? else { return Ok(()) };
+    async fn try_gateway(self: Arc<Self>, gateway: Ipv4Addr) {
+        let router_behind = || self.ownership.borrow().gateways.get(&gateway).copied();
+        while let Some(router) = router_behind() {
+            match self.probe_gateway_of(router).await {
+                Ok(()) => return,
+                Err(error) => debug!(%router, "cannot probe the external gateway yet: {error:#}"),
+            }
+            sleep(AFTER_FAILURE).await;
+        }
+        self.tried_gateways.lock().remove(&gateway);
+    }
+
+    async fn probe_gateway_of(&self, router: RouterId) -> Result<()> {
+        let port = open_port(router).await?.context("the router has no external port")?;
         let prober = port.prober().await?;
         let answer = first_answer_of_gateway(&prober).await;
         prober.close();
@@ -100,24 +115,35 @@ impl Guard {
         Ok(())
     }
 
+    /// A failure is tried again for as long as the router is here, since nothing else would lift its fence.
     async fn watch_router(self: Arc<Self>, router: RouterId) -> RouterId {
         sleep(ROUND).await;
-        if !self.ever_fenced.lock().contains(&router) && !self.is_doubted(router) {
-            return router;
-        }
-        let mut prober = None;
-        let watched = self.watch_port(router, &mut prober).await;
-        if let Some(prober) = prober {
-            prober.close();
-        }
-        // A router that has left takes its port away under the socket.
-        if let Err(error) = watched
-            && self.is_doubted(router)
-        {
-            warn!("cannot tell whether another chassis has the router: {error:#}");
+        let mut last_fault = String::new();
+        while self.ever_fenced.lock().contains(&router) || self.is_doubted(router) {
+            let mut prober = None;
+            let watched = self.watch_port(router, &mut prober).await;
+            if let Some(prober) = prober {
+                prober.close();
+            }
+            let fault = match watched {
+                Err(error) if self.is_doubted(router) => {
+                    format!("cannot tell whether another chassis has the router: {error:#}")
+                }
+                Err(error) if self.is_confirmed(router) => {
+                    format!("cannot lift the router's fence: {error:#}")
+                }
+                // A router that has left takes its port away under the socket.
+                Ok(()) | Err(_) => {
+                    self.tell(router, None);
+                    break;
+                }
+            };
+            if fault != last_fault {
+                warn!("{fault}");
+            }
+            last_fault = fault;
             sleep(AFTER_FAILURE).await;
         }
-        self.tell(router, None);
         router
     }
 

@@ -1,8 +1,11 @@
 """Only one chassis sends for a router, whatever the old owner has lost. The VM is on a third chassis."""
 
+import os
+import shutil
+
 import pytest
 
-from lab import Tunnel, established, sh, soon, spis, sql, throughout
+from lab import LAB, Tunnel, established, sh, soon, spis, sql, throughout
 from lab.failures import EVERYTHING, Gauge, cut, shown_router
 
 pytestmark = [pytest.mark.failover, pytest.mark.driver("vici")]
@@ -73,6 +76,28 @@ def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_our
     soon(lambda: tunnel.carries(far_vm, host="gw3"), "the tunnel is back", extra=45)
     assert "fence" not in sh("gw1", tables).stdout
     agent.wait_ready(extra=60)
+
+
+def test_a_fence_that_cannot_be_lifted_is_shown_and_tried_again(binary, reconfigure, agent, tenant, far_vm):
+    programs = LAB / "unreliable-nft"
+    programs.mkdir(exist_ok=True)
+    broken, nft = programs / "broken", programs / "nft"
+    nft.write_text(f'#!/bin/sh\n[ ! -e {broken} ] && exec {shutil.which("nft")} "$@"\n')
+    nft.chmod(0o755)
+    broken.unlink(missing_ok=True)
+    reconfigure(command=f"env PATH={programs}:{os.environ['PATH']} {binary}")
+    tunnel = established(Tunnel(tenant, dpd=QUICK_DPD))
+    log = agent.follow_log()
+    with cut("gw1", *EVERYTHING):
+        soon(lambda: shown_router(agent, tenant)["fenced"] == "cut-off", "gw1 fences the router", extra=15)
+        broken.touch()
+    try:
+        soon(lambda: "cannot lift the router's fence" in log(), "the agent tells of the failure", extra=60)
+        assert shown_router(agent, tenant)["fenced"] == "cut-off"
+    finally:
+        broken.unlink()
+    soon(lambda: tunnel.carries(far_vm, host="gw3"), "the tunnel is back", extra=45)
+    assert not shown_router(agent, tenant).get("fenced")
 
 
 def test_the_new_owner_corrects_a_late_report(other, tunnel, tenant, vm):
