@@ -36,7 +36,7 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
         let reply = self.peers.ask(&target.host, PeerRequest::Ping).await;
         ensure!(reply != PeerAnswer::Silent, "the agent on {} does not answer", target.host);
         let mut failure = Ok(());
-        for _ in 0..=ATTEMPTS {
+        for attempts_made in 0..=ATTEMPTS {
             match self.scheduler.owner(router).await? {
                 Some(owner) if owner.id == target.id => {
                     self.await_preparation(router, target).await?;
@@ -44,6 +44,7 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
                     ensure!(owner.id == target.id, "{} has taken the router meanwhile", owner.host);
                     return Ok(());
                 }
+                _ if attempts_made == ATTEMPTS => break,
                 Some(owner) => {
                     self.peers.ask(&owner.host, PeerRequest::Keep(router)).await;
                     self.scheduler.unbind(router, &owner).await?;
@@ -104,5 +105,84 @@ impl<S: Scheduler, P: Peers> Mover<S, P> {
             try_join_all(astray.iter().map(|port| self.scheduler.move_port(port.id, &owner.host))).await?;
         }
         bail!("the router's ports do not stay with its owner")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::{
+        api::VpnPort,
+        model::{PortId, examples::router_id},
+    };
+
+    fn agent(n: u8) -> VpnAgent {
+        VpnAgent { id: Uuid::from_u128(n.into()), host: n.to_string(), alive: true, chassis: n.to_string() }
+    }
+
+    /// Agent 1 takes the router back `thefts` times.
+    struct Contested {
+        owner: RefCell<Option<VpnAgent>>,
+        thefts: Cell<u32>,
+    }
+
+    impl Scheduler for Contested {
+        async fn agents(&self) -> Result<Vec<VpnAgent>> {
+            Ok(vec![agent(1), agent(2)])
+        }
+
+        async fn routers_of(&self, _: &VpnAgent) -> Result<Vec<RouterId>> {
+            Ok(Vec::new())
+        }
+
+        async fn owner(&self, _: RouterId) -> Result<Option<VpnAgent>> {
+            Ok(self.owner.borrow().clone())
+        }
+
+        async fn unbind(&self, _: RouterId, _: &VpnAgent) -> Result<()> {
+            self.owner.take();
+            Ok(())
+        }
+
+        async fn bind(&self, _: RouterId, target: &VpnAgent) -> Result<()> {
+            let thefts = self.thefts.replace(self.thefts.get().saturating_sub(1));
+            self.owner.replace(Some(if thefts > 0 { agent(1) } else { target.clone() }));
+            Ok(())
+        }
+
+        async fn ports(&self, _: RouterId) -> Result<Vec<VpnPort>> {
+            Ok(Vec::new())
+        }
+
+        async fn move_port(&self, _: PortId, _: &str) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    struct Willing;
+
+    impl Peers for Willing {
+        async fn ask(&self, _: &str, _: PeerRequest) -> PeerAnswer {
+            PeerAnswer::Yes
+        }
+    }
+
+    #[tokio::test]
+    async fn a_move_fails_only_if_the_router_is_not_on_its_target() {
+        for thefts in 0..=ATTEMPTS + 1 {
+            let scheduler = Contested { owner: Some(agent(1)).into(), thefts: thefts.into() };
+            let mover = Mover { scheduler, peers: Willing };
+            let outcome = mover.move_to(router_id(1), &agent(2)).await.map_err(|error| error.to_string());
+            let owner = mover.scheduler.owner.take().unwrap().host;
+            let expected = match thefts {
+                ..ATTEMPTS => (Ok(()), "2"),
+                _ => (Err("1 keeps taking the router".into()), "1"),
+            };
+            assert_eq!((outcome, &*owner), expected, "{thefts} thefts");
+        }
     }
 }
