@@ -75,6 +75,15 @@ impl Agent {
         }
     }
 
+    /// A router that is still listed when its time is up has stayed. A later omission is no part of that move.
+    pub(super) fn forget_abandoned_moves(&mut self, now: Instant) {
+        for id in Vec::from_iter(self.routers.ids_where(Lifecycle::is_listed)) {
+            if let Some(hosted) = self.routers.hosted_mut(id) {
+                hosted.kept_until.take_if(|until| *until <= now);
+            }
+        }
+    }
+
     /// Returns true, and leaves the router running, if it is being moved and its ports are still here.
     pub(super) fn keep_while_moving(&mut self, id: RouterId, now: Instant) -> bool {
         let has_ports = |hosted: &&Hosted| hosted.ports_are_bound(&self.links);

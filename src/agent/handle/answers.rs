@@ -25,6 +25,7 @@ impl Agent {
         }
         self.links.neutron.set_up(now);
         self.reporter.compare(&listing.statuses);
+        self.forget_abandoned_moves(now);
         for id in held.into_iter().filter(|id| !listing.routers.contains_key(id)) {
             self.on_omitted(id, &conclusion, now);
         }

@@ -209,6 +209,21 @@ fn a_deleted_router_goes_with_its_ports_though_no_cast_came() {
 }
 
 #[test]
+fn a_lost_port_ends_an_omitted_router_only_during_a_move() {
+    for (since_move_began, goes) in [(10 * SECOND, true), (100 * SECOND, false)] {
+        let mut world = World::running(&[1]);
+        world.hear(OwnershipEvent::Asked(PeerRequest::Keep(router_id(1))));
+        world.run(since_move_began);
+        world.scheduled.clear();
+        world.tell(Event::Resynchronise);
+        world.run(2 * SECOND);
+        assert!(!world.agent.routers.lifecycle(router_id(1)).is_listed());
+        world.bind_ports(router_id(1), false);
+        assert_eq!(world.agent.routers.hosted(router_id(1)).is_none(), goes, "{since_move_began:?}");
+    }
+}
+
+#[test]
 fn ports_that_a_restarting_ovn_controller_unbinds_do_not_confirm_an_empty_answer() {
     let mut world = World::running(&[1]);
     world.wait(SECOND);
