@@ -20,24 +20,26 @@ pub(super) fn collect(files: &[IniFile], values: &Values) -> Vec<String> {
             section: section_name(group),
             name: spec.name,
             simplified: simplified(spec.name),
+            may_repeat: spec.kind == Kind::Repeated,
         })
         .collect();
     let in_files = files.iter().flat_map(|file| {
         let known = &known;
         file.entries.iter().enumerate().filter_map(move |(index, entry)| {
-            let warning = if known.iter().any(|one| one.section == entry.section && one.name == entry.key) {
-                contradiction(entry, &file.entries[index + 1..])
-            } else {
-                retired_name(entry).or_else(|| near_miss(entry, known))
+            let warning = match known.iter().find(|one| one.section == entry.section && one.name == entry.key)
+            {
+                Some(Known { may_repeat: true, .. }) => None,
+                Some(_) => contradiction(entry, &file.entries[index + 1..]),
+                None => retired_name(entry).or_else(|| near_miss(entry, known)),
             };
             Some(format!("{}:{}: {}", file.path.display(), entry.line, warning?))
         })
     });
     let in_values =
         values.all().filter(|one| one.is_set() && one.spec.help.is_some()).filter_map(|setting| {
-            let is_url = setting.spec.secret;
-            // A URL may continue over lines, as a list may.
-            let kind = if is_url { Kind::List } else { setting.spec.kind };
+            // A URL and the workarounds may continue over lines, as a list may.
+            let may_continue = setting.spec.secret || setting.spec.name == "workarounds";
+            let kind = if may_continue { Kind::List } else { setting.spec.kind };
             Some(setting.refuse(kind::likely_mistake(kind, &setting.resolved.value.to_string())?).to_string())
         });
     in_values.chain(in_files).take(MAX_WARNINGS).collect()
@@ -47,12 +49,10 @@ struct Known {
     section: String,
     name: &'static str,
     simplified: String,
+    may_repeat: bool,
 }
 
 fn contradiction(entry: &Entry, later: &[Entry]) -> Option<String> {
-    if entry.key == "vpn_device_driver" {
-        return None;
-    }
     let next = later.iter().find(|other| other.key == entry.key && other.section == entry.section)?;
     let title = options::title(&entry.section, &entry.key);
     (next.value != entry.value).then(|| format!("{title} is ignored, as line {} sets it again", next.line))

@@ -78,6 +78,14 @@ fn the_servers_options_get_no_warning() {
 }
 
 #[test]
+fn several_lines_of_workarounds_get_no_warning() {
+    for between in ["\nworkarounds = ", "\n    "] {
+        let lines = ["198.18.0.1 strict_proposals=true", "198.18.0.2 per_cpu_sas=true"].join(between);
+        assert_eq!(load(format!("[vpnagent]\nworkarounds = {lines}")).unwrap().warnings, [""; 0], "{lines}");
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     for (text, fault) in [
         ("\n".repeat(ini::MAX_FILE_BYTES + 1), Fault::FileTooLarge),
