@@ -1,6 +1,7 @@
 //! `drain`, `undrain`, `move` and `rebalance`.
 
 use std::{
+    collections::BTreeSet,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -116,22 +117,23 @@ impl Cloud {
         let scheduler = &self.mover.scheduler;
         let all = try_join_all(self.agents.iter().map(|agent| scheduler.routers_of(agent))).await?;
         let is_meant = |id: &RouterId| !word.is_empty() && id.to_string().starts_with(word);
-        match Vec::from_iter(all.into_iter().flatten().filter(is_meant))[..] {
-            [] => {}
-            [id] => return Ok(id),
-            ref several => bail!("several routers start with {word:?}: {}", observe::units::list(several)),
+        let mut candidates = BTreeSet::from_iter(all.into_iter().flatten().filter(is_meant));
+        if let Some(id) = word.parse().ok().filter(|id| candidates.contains(id)) {
+            return Ok(id);
         }
-        let mut found = matching(scheduler.find_connections(word).await?, word, |_| None);
-        if found.is_empty()
-            && let Ok(overview) = observe::ask_overview(&self.mover.peers.0).await
-        {
-            found = present_matches(&overview, word);
+        let found = matching(scheduler.find_connections(word).await?, word, |_| None);
+        if !found.is_empty() {
+            return only_router(&found, word);
         }
-        if found.is_empty() {
+        if let Ok(overview) = observe::ask_overview(&self.mover.peers.0).await {
+            candidates.extend(present_matches(&overview, word).iter().map(|each| each.router));
+        }
+        match Vec::from_iter(candidates)[..] {
             // A router that has no connection may have no owner either.
-            return word.parse().ok().with_context(|| format!("no VPN agent has a router {word:?}"));
+            [] => word.parse().ok().with_context(|| format!("no VPN agent has a router {word:?}")),
+            [id] => Ok(id),
+            ref several => bail!("several routers match {word:?}: {}", observe::units::list(several)),
         }
-        only_router(&found, word)
     }
 
     /// Neutron counts an agent as alive for over a minute after its death, so each is asked too.

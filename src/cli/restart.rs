@@ -35,8 +35,8 @@ async fn choose(chassis: &Chassis<'_>, request: &Restart) -> Result<Vec<RouterId
     let overview = chassis.overview().await?;
     let mut routers: Vec<_> = overview.snapshot.routers.iter().map(|router| router.id).collect();
     if let Some(word) = &request.router {
-        routers.retain(|id| !word.is_empty() && id.to_string().starts_with(word));
-        if routers.len() != 1 {
+        routers.retain(|id| id.to_string() == *word);
+        if routers.is_empty() {
             routers = vec![only_router(&chassis.find_all(&overview, word).await?, word)?];
         }
     }

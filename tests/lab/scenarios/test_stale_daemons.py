@@ -41,3 +41,9 @@ def test_restarts_go_one_at_a_time_and_stop_at_a_router_that_is_not_back(binary,
     for tunnel in (first, second):
         established(tunnel, extra=15)
     assert "no router" in agent.ask("restart-daemons", "nonsense").stderr
+
+    # A connection's name beats the start of a router's id.
+    name = tenants[0].router.id[:6]
+    second.edit(name=name)
+    soon(lambda: agent.shown(second)["name"] == name, "the agent has the name")
+    assert f"[1/1] Router {tenants[1].router.id}" in agent.ask("restart-daemons", name).stdout
