@@ -30,12 +30,14 @@ impl Namespace {
 }
 
 fn open(port_prefix: &str, ether_type: i32) -> io::Result<Socket> {
-    let protocol = i32::from((ether_type as u16).to_be());
-    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
     let mut addresses = getifaddrs()?
         .filter(|each| each.interface_name.starts_with(port_prefix))
         .filter_map(|each| each.address);
-    let address = addresses.find_map(|address| address.as_link_addr().copied());
-    bind(socket.as_raw_fd(), &address.ok_or(io::ErrorKind::NotFound)?)?;
+    let address =
+        addresses.find_map(|address| address.as_link_addr().copied()).ok_or(io::ErrorKind::NotFound)?;
+    // Until it is bound, the socket hears every link.
+    let protocol = i32::from((ether_type as u16).to_be());
+    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
+    bind(socket.as_raw_fd(), &address)?;
     Ok(socket)
 }
