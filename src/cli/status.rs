@@ -15,7 +15,10 @@ use super::{
     grammar::StatusOptions,
     output::{is_coloured, print},
 };
-use crate::observe::{self, NO_ROUTER};
+use crate::{
+    model::RouterId,
+    observe::{self, NO_ROUTER},
+};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -44,16 +47,21 @@ async fn once(chassis: &Chassis<'_>, options: &StatusOptions) -> Result<String> 
     let mut overview = chassis.overview().await?;
     if let Some(word) = options.word.as_deref().filter(|word| !word.is_empty()) {
         let mut ids: BTreeSet<_> = present_matches(&overview, word).iter().map(|each| each.id).collect();
-        let of_routers = overview.connections().filter(|(router, _)| router.id.to_string().starts_with(word));
+        let is_meant = |id: &RouterId| id.to_string().starts_with(word);
+        let of_routers = overview.connections().filter(|(router, _)| is_meant(&router.id));
         ids.extend(of_routers.map(|(_, connection)| connection.id));
         overview.retain(|connection| ids.contains(&connection.id));
-        overview.snapshot.unlisted_routers.retain(|id| id.to_string().starts_with(word));
-        if ids.is_empty() && overview.snapshot.unlisted_routers.is_empty() {
+        let (unlisted, standbys) =
+            (&mut overview.snapshot.unlisted_routers, &mut overview.details.standby_routers);
+        unlisted.retain(is_meant);
+        standbys.retain(is_meant);
+        if ids.is_empty() && unlisted.is_empty() && standbys.is_empty() {
             return Err(chassis.not_here(word).await);
         }
     }
     if options.down {
         overview.retain(|connection| connection.reason.is_some());
+        overview.details.standby_routers.clear();
     }
     if options.json {
         return Ok(overview.json()?);

@@ -47,12 +47,11 @@ impl Overview {
         self.connections().map(describe).collect()
     }
 
-    /// Leaves out the other connections, the routers that then have none, and the routers that stand by.
+    /// Leaves out the other connections, and the routers that then have none.
     pub fn retain(&mut self, is_kept: impl Fn(&ConnectionState) -> bool) {
         for router in &mut self.snapshot.routers {
             router.connections.retain(&is_kept);
         }
-        self.details.standby_routers.clear();
         self.snapshot.routers.retain(|router| !router.connections.is_empty());
     }
 

@@ -126,6 +126,7 @@ impl Bundle {
     fn narrow(&mut self, overview: &mut Overview, target: &Description) {
         self.foreign = Foreign::to(target, overview);
         overview.retain(|connection| connection.id == target.id);
+        overview.details.standby_routers.clear();
         overview.snapshot.unlisted_routers.clear();
         if !self.foreign.is_empty() {
             overview.details.strangers.clear();

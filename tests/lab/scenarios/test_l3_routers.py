@@ -64,6 +64,7 @@ def test_only_the_primary_negotiates_and_reports(agent, other, l3_tenant, distri
         return is_idle and status["standby_routers"] == [tenant.router.id] and tenant.namespace in host.namespaces()
 
     soon(lambda: stands_by(standby), "the standby has its rules, and no daemon")
+    assert f"Router {tenant.router.id} stands by here" in standby.ask("status", tenant.router.id).stdout
     standby.stop()
     standby.start().wait_ready()
     throughout(lambda: tunnel.status() == "ACTIVE" and stands_by(standby), 4, "a restarted standby says nothing")
