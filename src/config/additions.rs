@@ -3,7 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    DataPath, Error, Exceptions, device_driver,
+    DataPath, Error, Exceptions,
+    device_driver::{self, DriverKind},
     sections::rabbit,
     values::{Setting, Values},
 };
@@ -40,13 +41,6 @@ pub(crate) struct SandboxOptions {
 pub(crate) struct HistoryLimits {
     pub max_age: Duration,
     pub max_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum DriverKind {
-    Vici,
-    Starter,
-    Libreswan,
 }
 
 impl Additions {

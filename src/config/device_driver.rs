@@ -1,4 +1,4 @@
-//! What the class names in `vpn_device_driver` select.
+//! The daemons and drivers, and which of them the class names in `vpn_device_driver` select.
 
 use super::{error::Error, values::Values};
 use crate::model::Profile;
@@ -10,6 +10,13 @@ const EXPECTED: &str = "OvnStrongSwanDriver or OvnLibreSwanDriver, of neutron_vp
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IpsecDaemon {
     StrongSwan,
+    Libreswan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DriverKind {
+    Vici,
+    Starter,
     Libreswan,
 }
 

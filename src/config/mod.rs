@@ -24,10 +24,11 @@ mod values;
 mod warnings;
 mod workarounds;
 
-pub(crate) use additions::{Additions, DriverKind, HistoryLimits};
+pub(crate) use additions::{Additions, HistoryLimits};
 pub use agent::Config;
 pub use arguments::Arguments;
 pub use check::{check, check_in};
+pub(crate) use device_driver::DriverKind;
 pub use device_driver::IpsecDaemon;
 pub use environment::Environment;
 pub use error::{Error, Origin};

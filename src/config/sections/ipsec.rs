@@ -6,8 +6,7 @@ use std::{
 };
 
 use crate::config::{
-    additions::DriverKind,
-    device_driver::{self, IpsecDaemon},
+    device_driver::{self, DriverKind, IpsecDaemon},
     error::Error,
     values::Values,
 };
