@@ -71,8 +71,7 @@ impl Peer {
 pub async fn capture(chassis: &Chassis<'_>, options: &CaptureOptions) -> Result<String> {
     let overview = chassis.overview().await?;
     let target = chassis.find(&overview, &options.target.connection).await?;
-    let address_of =
-        |id| overview.details_of(id).and_then(|details| details.real_peer().or(details.peer_address));
+    let address_of = |id| overview.details_of(id)?.known_peer();
     let peer =
         match address_of(target.id).context("the connection's peer has no address; `status` says why")? {
             address if is_any_peer(address) => {

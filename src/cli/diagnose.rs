@@ -49,7 +49,7 @@ pub async fn diagnose(chassis: &Chassis<'_>, overview: &Overview, target: &Descr
         .context("the connection is not on this chassis")?;
     let details =
         overview.details_of(target.id).context("the running agent is too old to be asked; restart it")?;
-    let peer = details.real_peer().or(details.peer_address).filter(|&peer| !is_any_peer(peer));
+    let peer = details.known_peer().filter(|&peer| !is_any_peer(peer));
     let (now, words) = (Timestamp::now(), |error| format!("{error:#}"));
     let (path, kernel_sas) = match open_namespace(router.id).map_err(words) {
         Ok(namespace) => {

@@ -90,7 +90,7 @@ pub fn gateway(facts: &Facts) -> Step {
         return silent("the external subnet has no gateway that leads to the peer".into());
     };
     let protocol = if address.is_ipv4() { "ARP" } else { "neighbour discovery" };
-    match (facts.details.real_peer().or(facts.details.peer_address) == Some(address), answers) {
+    match (facts.details.known_peer() == Some(address), answers) {
         (false, true) => Step::ok(STEP, format!("the gateway {address} answers {protocol}")),
         (false, false) => silent(format!("the gateway {address} does not answer {protocol}")),
         (true, true) => {

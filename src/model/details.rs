@@ -90,6 +90,11 @@ impl ConnectionDetails {
         self.sas.iter().find_map(|sa| sa.peer_address)
     }
 
+    /// The address that the SAs have, or else the one that is tried.
+    pub fn known_peer(&self) -> Option<IpAddr> {
+        self.real_peer().or(self.peer_address)
+    }
+
     pub fn next_rekey(&self) -> Option<Timestamp> {
         self.sas.iter().filter_map(|sa| sa.next_rekey).min()
     }

@@ -173,7 +173,7 @@ fn notes(connection: &ConnectionState, cause: Option<Cause>) -> Vec<String> {
 
 /// Returns the notes that say where a connection leads, what it did last and what it does next.
 fn course(connection: &ConnectionState, details: &ConnectionDetails, now: Timestamp) -> Vec<String> {
-    let real_peer = details.real_peer().or(details.peer_address).map(|address| address.to_string());
+    let real_peer = details.known_peer().map(|address| address.to_string());
     let (local, peer) = (&details.local_subnets, &details.peer_subnets);
     let last_drop = details.last_drop.as_ref();
     let notes = [

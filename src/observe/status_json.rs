@@ -111,7 +111,7 @@ impl Overview {
                 inherited: self.successor_of(state.id),
                 local_subnets: &details.local_subnets,
                 peer_subnets: &details.peer_subnets,
-                peer_address: details.real_peer().or(details.peer_address),
+                peer_address: details.known_peer(),
                 next_attempt: details.next_attempt,
                 next_rekey: details.next_rekey(),
                 last_drop: &details.last_drop,
