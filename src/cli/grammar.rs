@@ -197,7 +197,7 @@ pub enum Relocation {
         #[command(flatten)]
         options: MoveOptions,
     },
-    /// Move routers until every chassis that is alive has as many as the others
+    /// Move routers until the chassis that are alive differ by at most one
     Rebalance {
         #[command(flatten)]
         options: MoveOptions,

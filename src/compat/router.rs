@@ -19,6 +19,6 @@ impl Routers {
         events: UnboundedSender<Event>,
         daemons: Events,
     ) -> Result<Self> {
-        Self::with_notices(config, &Additions::default(), Some(switch), events, notify_through(daemons))
+        Self::with_additions(config, &Additions::default(), Some(switch), events, notify_through(daemons))
     }
 }

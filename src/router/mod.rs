@@ -52,7 +52,7 @@ struct Prepared {
 
 impl Routers {
     /// Without a `switch`, the routers are the L3 agent's.
-    pub(crate) fn with_notices(
+    pub(crate) fn with_additions(
         config: &Config,
         additions: &Additions,
         switch: Option<Switch>,

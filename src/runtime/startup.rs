@@ -88,7 +88,7 @@ pub async fn start(
     let routers = {
         // The tasks and sockets that the driver makes must belong to the pass thread.
         let _context = pass_runtime.enter();
-        Arc::new(Routers::with_notices(config, additions, switch.clone(), chassis_sender.clone(), notify)?)
+        Arc::new(Routers::with_additions(config, additions, switch.clone(), chassis_sender.clone(), notify)?)
     };
     // SAs through NAT that have outlived their daemons receive again from now on, whenever Neutron answers.
     let holder = routers.clone();

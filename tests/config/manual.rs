@@ -15,7 +15,8 @@ const PAGE_HEAD: &str = "\
 <!-- This page is written by `UPDATE_DOCS=1 cargo test --test config manual`. -->
 
 These are the options that the agent knows, by section. [Configuration](configuration.md) says where values
-come from and how files are written.
+come from and how files are written. The credentials in `[neutron]` are described with
+[high availability](../guides/high-availability.md#credentials).
 
 A value of the wrong type always stops the start. The narrower limits under \"Takes\" apply while the option is
 in use: `log_rotate_interval`, for example, counts only with rotation by `interval`.
@@ -27,6 +28,8 @@ const SAMPLE_HEAD: &str = "\
 # Every option is shown with its default. Most sites set only [ovs] ovsdb_connection and
 # [ovn] ovn_sb_connection here, and take transport_url and the queue options from neutron.conf,
 # since those must equal the server's. `neutron-ovn-vpn-agent check-config` checks the files.
+#
+# Only the credentials in [neutron] are left out: see docs/guides/high-availability.md.
 #
 # Do not indent options or put comments after values. Write $$ for a dollar sign.
 ";

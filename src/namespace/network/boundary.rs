@@ -1,6 +1,6 @@
 //! Which of the packets that cross the external port belong to IPsec, in nftables' words. No I/O.
 //!
-//! Comparing a port's name costs more than any other test here, so it comes last in a rule.
+//! Comparing a port's name costs more than comparing an address, so it comes after the addresses in a rule.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
