@@ -62,7 +62,8 @@ def failover(tunnel: Tunnel, vm: str) -> Figures:
     }
 
 
-def measure(plain: L3Tenant, redundant: L3Tenant, vm: str, samples: int) -> Figures:
+def measure(plain: L3Tenant, redundant: L3Tenant, vm: str, samples: int) -> tuple[Figures, bool]:
+    """Returns the medians, and whether every failover was measured."""
     connections = [new_connection(plain) for _ in range(samples)]
     tunnel = Tunnel(redundant)
     failovers = []
@@ -73,12 +74,13 @@ def measure(plain: L3Tenant, redundant: L3Tenant, vm: str, samples: int) -> Figu
         print(f"== bench: gave up at failover {len(failovers) + 1}: {error}", file=sys.stderr)
     tunnel.delete()
     print(json.dumps([*connections, *failovers]), file=sys.stderr)
-    return {
+    medians = {
         name: round(statistics.median(sample[name] for sample in kind), 2)
         for kind in (connections, failovers)
         if kind
         for name in kind[0]
     }
+    return medians, len(failovers) == samples
 
 
 def main() -> None:
@@ -95,16 +97,19 @@ def main() -> None:
     for host in HOSTS:
         redundant.prepare(host)
     vm = redundant.add_vm()
-    results = {"ours": measure(plain, redundant, vm, arguments.samples)}
+    results, is_complete = {}, {}
+    results["ours"], is_complete["ours"] = measure(plain, redundant, vm, arguments.samples)
     for agent in agents:
         until(lambda agent=agent: not agent.namespaces(), 60, "the agent has let go")
         agent.stop()
     if not arguments.no_extension:
         for host in HOSTS:
             L3Agent(host).restart(EXTENSION)
-        results["extension"] = measure(plain, redundant, vm, arguments.samples)
+        results["extension"], is_complete["extension"] = measure(plain, redundant, vm, arguments.samples)
     site.stop()
     print(json.dumps(results, indent=1))
+    if given_up := [name for name in results if not is_complete[name]]:
+        sys.exit(f"bench: not every failover was measured for: {', '.join(given_up)}")
 
 
 if __name__ == "__main__":
