@@ -14,7 +14,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from lab import Agent, Site, Tenant, Tunnel, processes, pss_mib, sh, sql, until
+from lab import Agent, Site, Tenant, Tunnel, pss_mib, sh, sql, until
+from lab.hosts import cpu_by_group
 
 KEYS = "'\"neutron:ovn-vpnagent-id\"' '\"neutron:ovn-vpnagent-sb-cfg\"'"
 # How the names of each party's processes start.
@@ -28,12 +29,7 @@ Figures = dict[str, float | dict[str, float]]
 
 
 def cpu_by_party(agent: Agent) -> collections.Counter[str]:
-    own, seconds = agent.own_pids() if agent.running() else set(), collections.Counter()
-    for pid, _, name, ticks in processes():
-        party = next((party for party, starts in PARTIES.items() if name.startswith(starts)), None)
-        if party := "the agent" if pid in own else party:
-            seconds[party] += ticks / os.sysconf("SC_CLK_TCK")
-    return seconds
+    return cpu_by_group(PARTIES, dict.fromkeys(agent.own_pids() if agent.running() else (), "the agent"))
 
 
 def accounted(agent: Agent, name: str, step: Callable[[], float]) -> Figures:

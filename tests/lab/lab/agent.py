@@ -13,7 +13,7 @@ from pathlib import Path
 
 import vici
 
-from .hosts import CLOUD, LAB, LEGACY, enter, follow, processes, serial, sh
+from .hosts import CLOUD, LAB, LEGACY, TICKS, enter, follow, processes, serial, sh
 from .neutron import api
 from .waiting import PATIENCE, soon, until
 
@@ -166,7 +166,7 @@ class Agent:
 
     def cpu_seconds(self):
         own = self.own_pids()
-        return sum(ticks for pid, _, _, ticks in processes() if pid in own) / os.sysconf("SC_CLK_TCK")
+        return sum(ticks for pid, _, _, ticks in processes() if pid in own) / TICKS
 
     def stop(self, how=signal.SIGTERM):
         if not self.process:

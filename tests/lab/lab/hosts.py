@@ -1,9 +1,11 @@
 """The lab's hosts, services and processes."""
 
+import collections
 import itertools
 import os
 import subprocess
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from .waiting import until
@@ -16,6 +18,7 @@ CONTROL_ADDRESS = "192.0.2.1"
 SITE_ADDRESS = "198.18.0.1"
 NAT_ADDRESS = "198.18.0.251"
 WORKERS = {"api", "rpc"}
+TICKS = os.sysconf("SC_CLK_TCK")
 serial = itertools.count()
 
 
@@ -128,6 +131,27 @@ def processes():
         fields = tail.split()
         if fields[0] != "Z":
             yield int(pid), int(fields[1]), name, sum(map(int, fields[11:15]))
+
+
+def cpu_by_group(
+    by_name: Mapping[str, tuple[str, ...]] | None = None, by_pid: Mapping[int, str] | None = None
+) -> collections.Counter[str]:
+    """The CPU seconds that each group of processes has used.
+
+    `by_name` says how the names in each group start, and other processes are left out. Without it, each name is a
+    group. `by_pid` gives the group of single processes, whatever their names.
+    """
+
+    def group_of(name: str) -> str | None:
+        if by_name is None:
+            return name
+        return next((group for group, starts in by_name.items() if name.startswith(starts)), None)
+
+    seconds: collections.Counter[str] = collections.Counter()
+    for pid, _, name, ticks in processes():
+        if group := (by_pid or {}).get(pid) or group_of(name):
+            seconds[group] += ticks / TICKS
+    return seconds
 
 
 def pss_mib(pids):

@@ -17,10 +17,10 @@ from typing import Any
 
 import oslo_messaging
 
-from lab import LAB, Agent, Site, Tenant, Tunnel, processes, sh, until
+from lab import LAB, Agent, Site, Tenant, Tunnel, sh, until
+from lab.hosts import cpu_by_group
 
 from .server import connect
-from .usage import TICKS
 
 SERVERS = {
     "API": ("uwsgi",),
@@ -34,12 +34,7 @@ Costs = dict[str, float]
 
 
 def cpu_by_server() -> collections.Counter[str]:
-    southbound, seconds = int((LAB / "run/sb.pid").read_text()), collections.Counter()
-    for pid, _, name, ticks in processes():
-        server = next((server for server, starts in SERVERS.items() if name.startswith(starts)), None)
-        if server := "Southbound" if pid == southbound else server:
-            seconds[server] += ticks / TICKS
-    return seconds
+    return cpu_by_group(SERVERS, {int((LAB / "run/sb.pid").read_text()): "Southbound"})
 
 
 def wait_for_rest() -> None:

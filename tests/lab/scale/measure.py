@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 
 from lab import Agent, pss_mib, sh, until
+from lab.hosts import cpu_by_group
 
 from .fleet import Fleet
 from .support import support
-from .usage import cpu_by_program, cpu_seconds, helpers_cpu_seconds, resources_in_use, wait_for_a_quiet_machine
+from .usage import cpu_seconds, helpers_cpu_seconds, resources_in_use, wait_for_a_quiet_machine
 
 Figures = dict[str, float]
 # The agent takes one more look at each daemon once that has been quiet for 15 to 30 s.
@@ -45,13 +46,13 @@ def slowest_heartbeat(fleet: Fleet) -> float:
 def cold_start(fleet: Fleet, size: int) -> Figures:
     fleet.grow(size)
     wait_for_a_quiet_machine()
-    before = cpu_by_program()
+    before = cpu_by_group()
     fleet.agent.start()
 
     def until_active() -> Figures:
         took = fleet.wait_until_true()
         own, helpers = cpu_seconds(fleet.agent), helpers_cpu_seconds(fleet.agent)
-        others = {f"CPU of {name}, s": used for name, used in (cpu_by_program() - before).most_common(8)}
+        others = {f"CPU of {name}, s": used for name, used in (cpu_by_group() - before).most_common(8)}
         return {
             COLD_START: took,
             "the agent's CPU in that, s": own,

@@ -1,13 +1,11 @@
 """What the agent and the other programs use."""
 
-import collections
 import os
 import time
 from pathlib import Path
 
-from lab import Agent, processes, pss_mib
-
-TICKS = os.sysconf("SC_CLK_TCK")
+from lab import Agent, pss_mib
+from lab.hosts import TICKS
 
 
 def cpu_seconds(agent: Agent) -> float:
@@ -19,13 +17,6 @@ def helpers_cpu_seconds(agent: Agent) -> float:
     """Of the programs that it has run to their end."""
     fields = Path(f"/proc/{agent.process.pid}/stat").read_text().rsplit(") ", 1)[1].split()
     return (int(fields[13]) + int(fields[14])) / TICKS
-
-
-def cpu_by_program() -> collections.Counter[str]:
-    seconds: collections.Counter[str] = collections.Counter()
-    for _, _, name, ticks in processes():
-        seconds[name] += ticks / TICKS
-    return seconds
 
 
 def wait_for_a_quiet_machine() -> None:
