@@ -23,7 +23,7 @@ ROUTERS = "[qs][rn]*-*" if LEGACY else "qvpn-*"
 UID = 42424
 METRICS_ADDRESS = "127.0.0.1:9797"
 METRICS = f"[vpnagent]\nmetrics_listen = {METRICS_ADDRESS}\n"
-# These run a command with Debian 12's Libreswan 4, and in Debian 13 with strongSwan 6 and Libreswan 5.
+# Each runs a command: with Debian 12's Libreswan 4, in a named root, or with Debian 13's strongSwan 6 and Libreswan 5.
 WITH_LIBRESWAN = CLOUD.with_name("libreswan")
 IN_ROOT = CLOUD.with_name("in-root")
 IN_DEBIAN13 = f"{IN_ROOT} debian13"
