@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 
+from .failures import shown_router
 from .hosts import NAT_ADDRESS, sh
 from .traffic import lossless
 from .tunnel import Tunnel, established
@@ -55,9 +56,7 @@ class Tunnels:
         seen = {}
 
         def is_over():
-            (router,) = [
-                each for each in self.agent.status().get("routers", []) if each["id"] == self.tenant.router.id
-            ] or [{}]
+            router = shown_router(self.agent, self.tenant)
             up = {each["id"]: each["inherited"] for each in router.get("connections", []) if each["tunnel"]}
             spis = kernel_spis(self.tenant)
             seen.update({"shows a daemon": bool(router.get("daemon")), "inherited": up})

@@ -4,7 +4,6 @@ import collections
 import copy
 import json
 import threading
-import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -68,13 +67,11 @@ class Endpoint:
     def __init__(self, routers: list[Router]) -> None:
         self.routers = {router.id: router for router in routers}
         self.calls: collections.Counter[str] = collections.Counter()
-        self.last_call = time.monotonic()
         self.lock = threading.Lock()
 
     def _count(self, name: str) -> None:
         with self.lock:
             self.calls[name] += 1
-            self.last_call = time.monotonic()
 
     def get_vpn_services_on_host(self, context: Json, host: str) -> list[Json]:
         self._count("services")

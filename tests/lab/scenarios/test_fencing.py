@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from lab import LAB, Tunnel, established, sh, soon, spis, sql, throughout
+from lab.agent import METRICS
 from lab.failures import EVERYTHING, Gauge, cut, shown_router
 
 pytestmark = [pytest.mark.failover, pytest.mark.driver("vici")]
@@ -62,7 +63,7 @@ def test_without_the_control_plane_tunnels_carry_on_and_negotiate(agent, site, t
 
 
 def test_a_fence_outlasts_the_agent_and_ends_when_the_router_turns_out_to_be_ours(reconfigure, agent, tenant, far_vm):
-    reconfigure("[vpnagent]\nmetrics_listen = 127.0.0.1:9797\n")
+    reconfigure(METRICS)
     tunnel = established(Tunnel(tenant, dpd=QUICK_DPD))
     tables = f"ip netns exec {tenant.namespace} nft list tables"
     with cut("gw1", *EVERYTHING):

@@ -1,12 +1,12 @@
 """Libreswan and OpenIKED at the far end. The chassis and the site run in a guest."""
 
 import dataclasses
-import re
 
 import pytest
 
 from lab import NAT_ADDRESS, Tunnel, behind_nat, sh, soon
 from lab.gateways import FarEnd, Libreswan, OpenIked
+from lab.replacement import kernel_spis
 
 pytestmark = [pytest.mark.peers, pytest.mark.driver("vici")]
 
@@ -38,7 +38,7 @@ class Peer:
         soon(lambda: self.carries() and self.tunnel.status() == "ACTIVE", what)
 
     def child_spis(self):
-        return set(re.findall(r"spi (0x\w+)", sh("gw1", f"ip -n {self.tunnel.tenant.namespace} xfrm state").stdout))
+        return kernel_spis(self.tunnel.tenant)
 
     def ike_sas(self, agent):
         with agent.charon(self.tunnel.tenant) as charon:

@@ -3,6 +3,7 @@
 import pytest
 
 from lab import Pinger, Tunnel, counted, established, sh, soon, spis, throughout
+from lab.agent import METRICS
 from lab.tunnel import with_peer_subnets
 
 HALVES = ["0.0.0.0/1", "128.0.0.0/1"]
@@ -37,7 +38,7 @@ def test_a_peer_subnet_that_overlaps_a_local_one_is_shown(agent, tenant):
 
 @pytest.mark.ovn
 def test_a_default_route_is_warned_of(reconfigure, agent, tenant):
-    reconfigure("[vpnagent]\nmetrics_listen = 127.0.0.1:9797")
+    reconfigure(METRICS)
     log = agent.follow_log()
     tunnel = with_peer_subnets(Tunnel(tenant, initiator="response-only", create=False), ["0.0.0.0/0"]).create()
     soon(lambda: "in the clear" in agent.warnings(tunnel).get("in-the-clear", ""), "the JSON has the warning")
