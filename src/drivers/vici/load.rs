@@ -168,8 +168,11 @@ mod tests {
             large
         };
         let mut selection = selection(&Vec::from_iter((1..=9).map(large).chain([settings(2)])));
-        for n in 3..=9 {
-            selection.running.get_mut(&connection_id(n)).unwrap().is_loaded = true;
+        for n in 1..=9 {
+            let running = selection.running.get_mut(&connection_id(n)).unwrap();
+            running.is_loaded = n >= 3;
+            // The supervisor turns these off for IKEv1.
+            running.workarounds.data_path.extended_sequence_numbers = false;
         }
         let mut refusals = Refusals::new();
         let load = Load::within_limits(&mut layout(&selection), "salt", &mut refusals);
