@@ -69,3 +69,6 @@ def test_a_refused_heartbeat_is_named_once_and_costs_no_tunnel(as_chassis, recon
     throughout(lambda: tunnel.carries(vm), 10, "the tunnel stays")
     assert [log().count(word) for word in ("RBAC", "registered")] == [said.count("RBAC"), said.count("registered")]
     assert "RBAC" in agent.ask("health").stdout + agent.ask("status").stdout
+    reconfigure(as_chassis("gw1"))
+    agent.wait_for_heartbeat()
+    assert tunnel.carries(vm)
