@@ -41,13 +41,24 @@ class Tenant:
         for subnet in self.subnets:
             api("PUT", f"{self.router.path}/add_router_interface", {"subnet_id": subnet.id})
         self.services = []
-        self.service = self.add_service()
+        self.service = self.add_first_service()
         service = api("GET", self.service.path)["vpnservice"]
         self.address, self.address6 = service["external_v4_ip"], service["external_v6_ip"]
 
     def add_service(self, **fields):
         self.services.append(Resource("vpn/vpnservices", "vpnservice", router_id=self.router.id, **fields))
         return self.services[-1]
+
+    def add_first_service(self):
+        """Neutron fails the request if any agent's fetch schedules the router first. The cure is the manual's."""
+        try:
+            return self.add_service()
+        except RuntimeError as error:
+            if "NoVPNAgentAvailable" not in str(error) or not self.hosting_agent():
+                raise
+        for failed in api("GET", f"vpn/vpnservices?router_id={self.router.id}")["vpnservices"]:
+            api("DELETE", f"vpn/vpnservices/{failed['id']}")
+        return self.add_service()
 
     def add_vm(self, subnet=0, host="gw1"):
         """Returns the name of a namespace plugged into the tenant network."""
