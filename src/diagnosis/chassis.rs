@@ -1,7 +1,7 @@
 //! The steps that come before any word with the peer.
 
 use super::{Facts, Mender, Step, Suspect};
-use crate::model::{Hop, Profile, Reason};
+use crate::model::{Hop, OvnRelease, Profile, Reason};
 
 /// Returns the connection's reason as a suspect, if it is one of these.
 fn if_reason(facts: &Facts, reasons: &[(Reason, Mender, &str)]) -> Option<Suspect> {
@@ -103,4 +103,10 @@ pub fn gateway(facts: &Facts) -> Step {
             Step::doubt(STEP, Suspect::new("no-response", finding, Mender::Peer, Reason::NoResponse.advice()))
         }
     }
+}
+
+/// Answers to our own ARP requests still arrive, so the gateway's step cannot show this fault.
+pub fn ovn_release(facts: &Facts) -> Option<Step> {
+    let fault = facts.overview.details.ovn_release.as_ref()?.arp_fault()?;
+    Some(Step::doubt("OVN", Suspect::new("ovn-drops-arp", fault, Mender::Operator, OvnRelease::ARP_REMEDY)))
 }

@@ -43,7 +43,7 @@ impl Facts<'_> {
 }
 
 pub fn diagnose(facts: &Facts) -> Diagnosis {
-    let steps = vec![
+    let mut steps = vec![
         chassis::settings(facts),
         chassis::daemon(facts),
         chassis::ports(facts),
@@ -57,5 +57,7 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
         traffic::mtu(facts),
         traffic::stability(facts),
     ];
+    // This doubt is about the whole cloud, so any about the connection itself comes first.
+    steps.extend(chassis::ovn_release(facts));
     Diagnosis::new(facts.connection, steps)
 }

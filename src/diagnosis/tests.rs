@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::{Facts, diagnose};
 use crate::{
-    model::{ConnectionDetails, Hop, KernelSa, Path, Quote, Reason, SaDetails, Stranger, examples::*},
+    model::{
+        ConnectionDetails, Hop, KernelSa, OvnRelease, Path, Quote, Reason, SaDetails, Stranger, examples::*,
+    },
     observe::{
         Overview,
         tests::{now, snapshot, state},
@@ -17,6 +19,7 @@ struct Case {
     path: Path,
     strangers_attempts: u64,
     damaged: u64,
+    ovn: &'static str,
 }
 
 fn cause(change: fn(&mut Case)) -> &'static str {
@@ -31,12 +34,14 @@ fn cause(change: fn(&mut Case)) -> &'static str {
     };
     let details = ConnectionDetails { sas: vec![sa], ..ConnectionDetails::default() };
     let path = Path { next_hop: hop, router: hop, mtu: 1500, largest_ping: Some(1500) };
-    let mut case = Case { reason: None, details, path, strangers_attempts: 1, damaged: 0 };
+    let mut case =
+        Case { reason: None, details, path, strangers_attempts: 1, damaged: 0, ovn: "26.03.2-21.8.0-82.14" };
     change(&mut case);
 
     let mut connection = state(1, case.reason);
     connection.tunnel.iter_mut().for_each(|tunnel| tunnel.missing_pairs.clear());
     let mut overview = Overview::from(snapshot(vec![connection]));
+    overview.details.ovn_release = OvnRelease::from_internal_version(case.ovn);
     let stranger =
         Stranger { address: [192, 0, 2, 9].into(), attempts: case.strangers_attempts, last_attempt: now() };
     overview.details.strangers.insert(router_id(1), vec![stranger]);
@@ -80,7 +85,7 @@ fn ago(seconds: u64) -> Option<jiff::Timestamp> {
 #[test]
 fn the_fault_that_hides_the_others_is_the_cause() {
     type Row = (fn(&mut Case), &'static str);
-    let table: [Row; 13] = [
+    let table: [Row; 15] = [
         (|_| {}, "none"),
         (|case| case.path.largest_ping = None, "none"),
         (|case| case.damaged = 9, "none"),
@@ -94,6 +99,8 @@ fn the_fault_that_hides_the_others_is_the_cause() {
             "none",
         ),
         (|case| case.strangers_attempts = 50, "none"),
+        (|case| case.ovn = "26.03.1-21.8.0-82.14", "ovn-drops-arp"),
+        (|case| (case.ovn, case.reason) = ("26.03.1-21.8.0-82.14", Some(Reason::NoResponse)), "no-response"),
         (|case| case.reason = Some(Reason::NoResponse), "no-response"),
         (|case| (case.reason, case.strangers_attempts) = (Some(Reason::NoResponse), 3), "wrong-address"),
         (|case| (case.reason, case.path.next_hop) = (Some(Reason::NoResponse), None), "gateway-silent"),

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    model::SouthboundEvent,
+    model::{OvnRelease, SouthboundEvent},
     ovsdb::{
         Error, SouthboundSettings,
         southbound::{DRAINED, Link, LinkEvent, Southbound},
@@ -29,16 +29,19 @@ pub async fn run(
     announce: Arc<Notify>,
     events: UnboundedSender<SouthboundEvent>,
 ) {
-    run_unless_drained(settings, chassis, announce, events, watch::channel(false).1).await
+    let (is_drained, ovn_release) = (watch::channel(false).1, watch::Sender::default());
+    run_unless_drained(settings, chassis, announce, events, is_drained, ovn_release).await
 }
 
 /// Does as `run`. While the chassis is drained, it writes `DRAINED` in place of `nb_cfg`, and so answers no bump.
+/// It keeps `ovn_release` at what the database last said.
 pub(crate) async fn run_unless_drained(
     settings: SouthboundSettings,
     mut chassis: watch::Receiver<Option<String>>,
     announce: Arc<Notify>,
     events: UnboundedSender<SouthboundEvent>,
     mut is_drained: watch::Receiver<bool>,
+    ovn_release: watch::Sender<Option<OvnRelease>>,
 ) {
     let send_event = move |event| {
         let _nobody_listens = events.send(event);
@@ -46,7 +49,9 @@ pub(crate) async fn run_unless_drained(
     let mut name = next_name(&mut chassis, None).await;
     loop {
         name = tokio::select! {
-            never = run_for_chassis(&name, &settings, &announce, &mut is_drained, &send_event) => match never {},
+            never = run_for_chassis(&name, &settings, &announce, &mut is_drained, &ovn_release, &send_event) => {
+                match never {}
+            }
             renamed = next_name(&mut chassis, Some(&name)) => renamed,
         };
         send_event(SouthboundEvent::Unregistered);
@@ -66,13 +71,14 @@ async fn run_for_chassis(
     settings: &SouthboundSettings,
     announce: &Notify,
     is_drained: &mut watch::Receiver<bool>,
+    ovn_release: &watch::Sender<Option<OvnRelease>>,
     send_event: &impl Fn(SouthboundEvent),
 ) -> Infallible {
     let mut southbound = Southbound::new(settings, chassis);
     let mut state = State::new(chassis);
     loop {
         let mut link = southbound.connect(|cause| send_event(SouthboundEvent::Disconnected(cause))).await;
-        let Err(error) = serve(&mut link, &mut state, announce, is_drained, send_event).await;
+        let Err(error) = serve(&mut link, &mut state, announce, is_drained, ovn_release, send_event).await;
         state.disconnected();
         send_event(SouthboundEvent::Disconnected(southbound.lost(link, &error)));
     }
@@ -83,9 +89,11 @@ async fn serve(
     state: &mut State,
     announce: &Notify,
     is_drained: &mut watch::Receiver<bool>,
+    ovn_release: &watch::Sender<Option<OvnRelease>>,
     send_event: &impl Fn(SouthboundEvent),
 ) -> Result<Infallible, Error> {
     loop {
+        ovn_release.send_replace(link.ovn_release());
         let mut rows = link.rows();
         if *is_drained.borrow_and_update() {
             rows.nb_cfg = DRAINED;

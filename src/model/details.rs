@@ -9,7 +9,9 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, ConnectionId, Counters, FenceCause, Profile, Quote, RouterId, Warnings, words};
+use super::{
+    Cause, ConnectionId, Counters, FenceCause, OvnRelease, Profile, Quote, RouterId, Warnings, words,
+};
 
 /// Each connection that stands by, with the one that sends in its place.
 pub type Standbys = BTreeMap<ConnectionId, ConnectionId>;
@@ -36,6 +38,7 @@ pub struct Details {
     pub uncounted: BTreeSet<RouterId>,
     /// Why the history is not being recorded.
     pub history_problem: Option<String>,
+    pub ovn_release: Option<OvnRelease>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod job;
 mod journal;
 mod links;
 mod notice;
+mod ovn;
 mod ownership;
 mod path;
 mod policy;
@@ -40,6 +41,7 @@ pub use job::{Depth, Job, Outcome};
 pub(crate) use journal::{Change, ChangeKind, Condition, Description, Entry, Message, Standing};
 pub use links::{Registration, RpcEvent, SouthboundEvent, SwitchEvent};
 pub(crate) use notice::{Failure, Notice, Notify, Sightings};
+pub(crate) use ovn::OvnRelease;
 pub(crate) use ownership::{FenceCause, Ownership, OwnershipEvent, PeerAnswer, PeerRequest};
 pub(crate) use path::{Hop, KernelSa, Path};
 pub use policy::{

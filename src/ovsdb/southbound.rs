@@ -11,6 +11,7 @@ use super::{
     settings::SouthboundSettings,
     transport::TlsLoader,
 };
+use crate::model::OvnRelease;
 
 const ID_KEY: &str = "neutron:ovn-vpnagent-id";
 const SB_CFG_KEY: &str = "neutron:ovn-vpnagent-sb-cfg";
@@ -72,7 +73,7 @@ impl Southbound {
         fastrand::shuffle(&mut remotes);
         let own = |table, columns| Interest { table, columns, named: Some(chassis.to_owned()) };
         let interests = vec![
-            Interest { table: "SB_Global", columns: &["nb_cfg"], named: None },
+            Interest { table: "SB_Global", columns: &["nb_cfg", "options"], named: None },
             own("Chassis", &["name", "hostname"]),
             own("Chassis_Private", &["name", "chassis", "external_ids"]),
         ];
@@ -107,6 +108,11 @@ impl Link {
         });
         let nb_cfg = self.replica.rows("SB_Global").find_map(|row| row.integer("nb_cfg")).unwrap_or(0);
         Rows { nb_cfg, private }
+    }
+
+    pub(crate) fn ovn_release(&self) -> Option<OvnRelease> {
+        let global = self.replica.rows("SB_Global").next()?;
+        OvnRelease::from_internal_version(global.entry("options", "northd_internal_version")?)
     }
 
     pub fn write(&mut self, write: &Write) {

@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::Finding;
 use crate::{
     config::{Additions, Config},
-    model::{Profile, SwitchEvent},
+    model::{OvnRelease, Profile, SwitchEvent},
     ovsdb::{Switch, southbound::Southbound},
     rpc,
 };
@@ -21,10 +21,11 @@ pub async fn check(config: &Config, additions: &Additions) -> Vec<Finding> {
             return Vec::new();
         }
         match chassis_name(config).await {
-            Ok(name) => vec![
-                Finding::ok("Open vSwitch", format!("the chassis is {name}")),
-                southbound(config, &name).await,
-            ],
+            Ok(name) => {
+                let mut findings = vec![Finding::ok("Open vSwitch", format!("the chassis is {name}"))];
+                findings.extend(southbound(config, &name).await);
+                findings
+            }
             Err(why) => {
                 vec![Finding::failed("Open vSwitch", why, "Check [ovs] ovsdb_connection, and its system-id.")]
             }
@@ -72,13 +73,13 @@ async fn chassis_name(config: &Config) -> Result<String, String> {
     })
 }
 
-async fn southbound(config: &Config, chassis: &str) -> Finding {
+async fn southbound(config: &Config, chassis: &str) -> Vec<Finding> {
     const SUBJECT: &str = "Southbound";
     let (mut database, mut cause) = (Southbound::new(&config.southbound, chassis), SILENT.to_owned());
     let Ok(link) = timeout(DEADLINE, database.connect(|why| cause = why)).await else {
-        return Finding::failed(SUBJECT, cause, "Check [ovn] ovn_sb_connection and its TLS files.");
+        return vec![Finding::failed(SUBJECT, cause, "Check [ovn] ovn_sb_connection and its TLS files.")];
     };
-    match link.rows().private.and_then(|private| private.chassis).map(|chassis| chassis.hostname) {
+    let name = match link.rows().private.and_then(|private| private.chassis).map(|chassis| chassis.hostname) {
         None => Finding::failed(SUBJECT, format!("it has no chassis {chassis}"), "Start ovn-controller."),
         Some(name) if name == config.host => {
             Finding::ok(SUBJECT, format!("Neutron knows the chassis as {name}"))
@@ -88,5 +89,10 @@ async fn southbound(config: &Config, chassis: &str) -> Finding {
             format!("[DEFAULT] host is {:?}, but Neutron knows this chassis as {name:?}", config.host),
             "Set host to that name.",
         ),
+    };
+    let mut findings = vec![name];
+    if let Some(fault) = link.ovn_release().and_then(|release| release.arp_fault()) {
+        findings.push(Finding::warning("OVN", fault, OvnRelease::ARP_REMEDY));
     }
+    findings
 }

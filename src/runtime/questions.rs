@@ -6,12 +6,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::{recording::Recording, wall_clock::WallClock};
 use crate::{
     agent::{Agent, Event, ResetOutcome},
-    model::{ConnectionId, Details, snapshot::Snapshot},
+    model::{ConnectionId, Details, OvnRelease, snapshot::Snapshot},
     observe::{Answer, Asked, PeerSettings, Question, SettingsRequest, peer_config},
 };
 
@@ -21,6 +21,7 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Responder {
     clock: WallClock,
     recording: Recording,
+    ovn_release: watch::Receiver<Option<OvnRelease>>,
     details: Arc<Mutex<Details>>,
     /// These requests for the status wait for fresh counters. The oldest is first.
     waiting: Vec<StatusRequest>,
@@ -32,8 +33,12 @@ struct StatusRequest {
 }
 
 impl Responder {
-    pub fn new(recording: Recording, details: Arc<Mutex<Details>>) -> Self {
-        Self { clock: WallClock::read(), recording, details, waiting: Vec::new() }
+    pub fn new(
+        recording: Recording,
+        ovn_release: watch::Receiver<Option<OvnRelease>>,
+        details: Arc<Mutex<Details>>,
+    ) -> Self {
+        Self { clock: WallClock::read(), recording, ovn_release, details, waiting: Vec::new() }
     }
 
     pub fn receive(&mut self, Asked { question, reply }: Asked, agent: &mut Agent, now: Instant) {
@@ -63,8 +68,11 @@ impl Responder {
         }
         self.clock.correct(WallClock::read());
         let clock = |instant| self.clock.time_of(instant);
-        let details =
-            Details { history_problem: self.recording.recorder.problem(), ..agent.details(&clock, now) };
+        let details = Details {
+            history_problem: self.recording.recorder.problem(),
+            ovn_release: self.ovn_release.borrow().clone(),
+            ..agent.details(&clock, now)
+        };
         let mut snapshot = agent.snapshot(&clock);
         self.go_back_past_restarts(&mut snapshot, &details);
         *self.details.lock() = details;

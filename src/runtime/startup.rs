@@ -112,6 +112,7 @@ pub async fn start(
         tasks.spawn(exporter.map(|()| "metrics"));
     }
     let announce = Arc::default();
+    let (release_sender, ovn_release) = watch::channel(None);
     if let Some((switch, switch_task)) = switch.zip(switch_task) {
         tasks.spawn(switch_task.map(|()| "Open vSwitch"));
         let heartbeat = heartbeat::run_unless_drained(
@@ -120,6 +121,7 @@ pub async fn start(
             Arc::clone(&announce),
             southbound_sender,
             is_drained.subscribe(),
+            release_sender,
         );
         tasks.spawn(heartbeat.map(|()| "heartbeat"));
         let guard = failover::guard(ownership.subscribe(), ownership_sender.clone());
@@ -157,7 +159,7 @@ pub async fn start(
         tasks,
         inputs,
         performer,
-        responder: Responder::new(recording.clone(), main_loop.details),
+        responder: Responder::new(recording.clone(), ovn_release, main_loop.details),
         recording,
         ownership,
     })

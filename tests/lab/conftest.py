@@ -11,7 +11,7 @@ import jinja2
 import pytest
 
 from lab import LAB, LEGACY, Agent, L3Agent, L3Tenant, Outage, Site, Tenant, Tunnel, behind_nat, established, soon
-from lab.agent import IN_ROOT
+from lab.hosts import IN_ROOT
 from lab.legacy import hide_the_sites_hosts, wait_for_agents
 from lab.replacement import Tunnels
 from lab.versions import versions

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import vici
 
-from .hosts import CLOUD, LAB, LEGACY, TICKS, enter, follow, processes, serial, sh
+from .hosts import CLOUD, IN_ROOT, LAB, LEGACY, TICKS, enter, follow, processes, serial, sh
 from .neutron import api
 from .waiting import PATIENCE, soon, until
 
@@ -23,9 +23,8 @@ ROUTERS = "[qs][rn]*-*" if LEGACY else "qvpn-*"
 UID = 42424
 METRICS_ADDRESS = "127.0.0.1:9797"
 METRICS = f"[vpnagent]\nmetrics_listen = {METRICS_ADDRESS}\n"
-# Each runs a command: with Debian 12's Libreswan 4, in a named root, or with Debian 13's strongSwan 6 and Libreswan 5.
+# Each runs a command: with Debian 12's Libreswan 4, or with Debian 13's strongSwan 6 and Libreswan 5.
 WITH_LIBRESWAN = CLOUD.with_name("libreswan")
-IN_ROOT = CLOUD.with_name("in-root")
 IN_DEBIAN13 = f"{IN_ROOT} debian13"
 
 

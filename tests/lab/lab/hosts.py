@@ -14,6 +14,7 @@ LAB = Path(os.environ["LAB"])
 TOOLS = Path(os.environ["LAB_TOOLS"])
 LEGACY = bool(os.environ.get("LEGACY"))
 CLOUD = Path(__file__).resolve().parent.with_name("cloud")
+IN_ROOT = CLOUD.with_name("in-root")
 CONTROL_ADDRESS = "192.0.2.1"
 SITE_ADDRESS = "198.18.0.1"
 NAT_ADDRESS = "198.18.0.251"

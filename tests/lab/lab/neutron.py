@@ -7,6 +7,7 @@ import urllib.request
 
 import pymysql
 
+from . import ovn
 from .hosts import CONTROL_ADDRESS, SITE_ADDRESS, sh
 
 PROJECT = "0" * 32
@@ -101,4 +102,6 @@ def public_network(dual_stack=False):
             enable_dhcp=False,
             allocation_pools=[{"start": start, "end": end}],
         )
+    if ovn.drops_arp():
+        ovn.add_empty_gateways(network.id)
     return network.id

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from lab import LAB, LEGACY, Agent, Tunnel, established, sh, soon
-from lab.agent import IN_ROOT, unprivileged
+from lab import LAB, LEGACY, Agent, Tunnel, established, ovn, public_network, sh, soon
+from lab.agent import unprivileged
+from lab.hosts import IN_ROOT
 
 
 def findings(agent, config="", command=None):
@@ -47,6 +48,25 @@ def test_a_working_chassis_passes_and_is_left_as_it_was(agent, where):
 def test_each_fault_is_named_with_its_remedy(agent, config, subject, words):
     status, found = findings(agent, config)
     assert status == 1 and found[subject].startswith("FAILED") and words in found[subject], found
+
+
+@pytest.mark.ovn
+@pytest.mark.core
+@pytest.mark.not_in_guest("it needs two chassis")
+def test_an_ovn_that_drops_arp_requests_is_named_and_no_other(agent, tunnel, tenant):
+    def arp_replies():
+        return sh("site", f"arping -c3 -w3 -I ext {tenant.address}", check=False).stdout.count("reply from")
+
+    is_named = findings(agent)[1].get("OVN", "").startswith("warning")
+    assert ("drops ARP requests" in agent.ask("diagnose", tunnel.connection.id).stdout) == is_named
+    with ovn.gateways_on("gw2"):
+        soon(lambda: arp_replies() >= 3, "the port answers, with the cure where one is needed")
+        if is_named:
+            ovn.remove_empty_gateways(public_network())
+            try:
+                soon(lambda: arp_replies() == 0, "without the cure the port is silent")
+            finally:
+                ovn.add_empty_gateways(public_network())
 
 
 def test_a_missing_capability_is_named(agent, binary):

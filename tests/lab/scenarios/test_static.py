@@ -8,8 +8,7 @@ import subprocess
 import pytest
 
 from lab import LAB, Agent, Tenant, Tunnel, established, sh, soon, until
-from lab.agent import IN_ROOT
-from lab.hosts import CLOUD, follow
+from lab.hosts import CLOUD, IN_ROOT, follow
 from lab.shipping import BUILT, NAME, output
 
 pytestmark = pytest.mark.shipping
