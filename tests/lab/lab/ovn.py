@@ -4,11 +4,15 @@ import contextlib
 import os
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 
 from .hosts import IN_ROOT, LEGACY, sh
+from .reader import shell_blocks
 from .versions import versions
 from .waiting import soon
 
+TROUBLESHOOTING = Path(__file__).parents[3] / "docs" / "guides" / "troubleshooting.md"
+CURE_HEADING = "OVN 26.03.0 and 26.03.1"
 # These options make `ovn-nbctl` wait until every chassis has the change.
 APPLIED = "--wait=hv --timeout=60"
 
@@ -26,16 +30,16 @@ def _empty_routers(network: str) -> dict[str, str]:
 
 
 def add_empty_gateways(network: str) -> None:
-    """This host's `ovn-nbctl` is too old for these commands."""
-    nbctl = f"{IN_ROOT} {os.environ['SUITE']} ovn-nbctl"
+    """Runs the manual's command. This host's `ovn-nbctl` is too old for it."""
+    [cure] = shell_blocks(TROUBLESHOOTING)[CURE_HEADING]
     for chassis, name in _empty_routers(network).items():
         mac = f"02:{secrets.token_bytes(5).hex(':')}"
-        sh(
-            "control",
-            f"{nbctl} {APPLIED} lr-add {name} -- lrp-add {name} {name}-gateway {mac}"
-            f" -- lrp-set-gateway-chassis {name}-gateway {chassis}"
-            f" -- lsp-add-router-port neutron-{network} {name}-port {name}-gateway",
-        )
+        values = {"NAME": name, "CHASSIS": chassis, "NETWORK_ID": network, "02:00:00:00:00:01": mac}
+        command = cure
+        for placeholder, value in values.items():
+            command = command.replace(placeholder, value)
+        sh("control", f"{IN_ROOT} {os.environ['SUITE']} {command}")
+    sh("control", f"ovn-nbctl {APPLIED} sync")
 
 
 def remove_empty_gateways(network: str) -> None:

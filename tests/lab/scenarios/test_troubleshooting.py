@@ -1,14 +1,11 @@
 """The commands of the troubleshooting guide, run as they are written, answer their tickets."""
 
-from pathlib import Path
-
 import pytest
 
 from lab import Tunnel, established, soon
+from lab.ovn import CURE_HEADING, TROUBLESHOOTING
 from lab.reader import Reader, shell_blocks
 from lab.tunnel import renegotiated
-
-PAGE = Path(__file__).parents[3] / "docs" / "guides" / "troubleshooting.md"
 
 
 @pytest.mark.takes(25)
@@ -29,10 +26,12 @@ def test_each_ticket_is_answered(agent, site, tenant, vm, tmp_path):
         '"What do I bill?"': ['"packets_out"'],
         "Send the evidence": ["neutron-vpn-bundle/diagnosis.txt"],
     }
-    page, reader = shell_blocks(PAGE), Reader(tmp_path, agent, site)
+    page, reader = shell_blocks(TROUBLESHOOTING), Reader(tmp_path, agent, site)
     for ticket, expected in answers.items():
         (block,) = page.pop(ticket)
         printed = reader.run("gw1", block)
         assert all(text in printed for text in expected), printed
+    # Only a newer OVN can run this block, so test_host_check.py tries it in `make test-versions`.
+    del page[CURE_HEADING]
     assert not any(page.values()), "the page has blocks that were not run"
     assert (tmp_path / "branch.pcap").stat().st_size >= 24
