@@ -58,6 +58,8 @@ def test_an_ovn_that_drops_arp_requests_is_named_and_no_other(agent, tunnel, ten
         return sh("site", f"arping -c3 -w3 -I ext {tenant.address}", check=False).stdout.count("reply from")
 
     is_named = findings(agent)[1].get("OVN", "").startswith("warning")
+    # Otherwise the lab's cure would hide a faulty release that the agent fails to name.
+    assert is_named == ovn.drops_arp()
     assert ("drops ARP requests" in agent.ask("diagnose", tunnel.connection.id).stdout) == is_named
     with ovn.gateways_on("gw2"):
         soon(lambda: arp_replies() >= 3, "the port answers, with the cure where one is needed")
